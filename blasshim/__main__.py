@@ -1,0 +1,3 @@
+from blasshim.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,401 @@
+# cython: language_level=3
+"""The size gate: passes large calls to a Python handler, and small ones straight on.
+
+It sits inside the hooked object's own call pointer, so the object keeps its identity and no
+Python frame comes between the caller and the original. Thresholds and verdicts come from Python.
+"""
+
+from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
+from cpython.ref cimport Py_INCREF
+from libc.stdint cimport uint64_t, uintptr_t
+from libc.string cimport memset
+
+from types import FunctionType, MethodDescriptorType
+
+cdef extern from *:
+    """
+    /* The head of NumPy's array and dtype structs, which its ABI fixes. */
+    typedef struct { PyObject_HEAD PyTypeObject *scalar; char kind, code; } DType;
+    typedef struct {
+        PyObject_HEAD char *data; int ndim; Py_ssize_t *shape, *strides; PyObject *base; DType *dtype;
+    } Array;
+    typedef PyObject *(*Call)(PyObject *, PyObject *const *, size_t, PyObject *);
+    typedef PyObject *(*TupleCall)(PyObject *, PyObject *, PyObject *);
+    static _Thread_local int inside;
+
+    static Call *method_slot(PyObject *o) {
+        return (Call *)&((PyMethodDescrObject *)o)->d_method->ml_meth;
+    }
+    static Call *call_slot(PyObject *o) {
+        if (Py_IS_TYPE(o, &PyMethodDescr_Type)) {
+            PyMethodDef *method = ((PyMethodDescrObject *)o)->d_method;
+            return method->ml_flags == (METH_FASTCALL | METH_KEYWORDS) ? method_slot(o) : NULL;
+        }
+        if (!PyType_HasFeature(Py_TYPE(o), Py_TPFLAGS_HAVE_VECTORCALL)) return NULL;
+        return (Call *)((char *)o + Py_TYPE(o)->tp_vectorcall_offset);
+    }
+    static TupleCall *tuple_call_slot(PyObject *o) { return &Py_TYPE(o)->tp_call; }
+
+    #if PY_VERSION_HEX >= 0x030C0000
+    static int stop_inlining(PyObject *f) {
+        PyFunction_SetVectorcall((PyFunctionObject *)f, *call_slot(f));
+        return 0;
+    }
+    #else
+    /* Python 3.11 ignores the call pointer of an exact function, so give it a subtype. */
+    static PyObject *by_name(PyObject *f, PyObject *unused) {
+        return PyObject_GetAttrString(f, "__qualname__");
+    }
+    static PyMethodDef gated_methods[] = {{"__reduce__", by_name, METH_NOARGS}, {NULL}};
+    static PyTypeObject GatedFunction = {
+        PyVarObject_HEAD_INIT(NULL, 0) .tp_name = "function", .tp_methods = gated_methods,
+    };
+    static int stop_inlining(PyObject *f) {
+        if (!GatedFunction.tp_base) {
+            GatedFunction.tp_base = &PyFunction_Type;
+            if (PyType_Ready(&GatedFunction) < 0) return -1;
+            if (PyDict_DelItemString(GatedFunction.tp_dict, "__doc__") < 0) return -1;
+        }
+        ((PyFunctionObject *)f)->func_version = 0;
+        Py_SET_TYPE(f, &GatedFunction);
+        return 0;
+    }
+    #endif
+    """
+    ctypedef struct DType:
+        char code
+    ctypedef struct Array:
+        int ndim
+        Py_ssize_t *shape
+        Py_ssize_t *strides
+        DType *dtype
+    ctypedef object (*Call)(PyObject *, PyObject *const *, size_t, PyObject *)
+    ctypedef object (*TupleCall)(PyObject *, PyObject *, PyObject *)
+    int inside
+    Call *method_slot(object)
+    Call *call_slot(object)
+    TupleCall *tuple_call_slot(object)
+    int stop_inlining(object) except -1
+    Py_ssize_t PyVectorcall_NARGS(size_t)
+    bint PyObject_TypeCheck(PyObject *, PyTypeObject *)
+    bint PyTuple_CheckExact(PyObject *)
+    bint PyList_CheckExact(PyObject *)
+    Py_ssize_t Py_SIZE(PyObject *)
+    long PyLong_AsLongAndOverflow(PyObject *, int *)
+    bint PyLong_CheckExact(PyObject *)
+    bint PyUnicode_CheckExact(PyObject *)
+    Py_ssize_t PyTuple_GET_SIZE(PyObject *)
+    PyObject *PyTuple_GET_ITEM(PyObject *, Py_ssize_t)
+    PyObject **PySequence_Fast_ITEMS(PyObject *)
+    bint PyDict_Next(PyObject *, Py_ssize_t *, PyObject **, PyObject **)
+    PyObject *Py_True
+
+cdef enum:
+    SLOTS = 1024
+    MOST_ARGUMENTS = 32
+
+cdef enum:  # what a gate measures
+    ELEMENTS  # of the largest array
+    PRODUCTS  # about as many as it takes to multiply the first two arrays
+    POINTS  # of the largest array, or of a shape that an argument asks for
+
+cdef struct Gate:
+    PyObject *target
+    PyObject *handler
+    Call original
+    double threshold
+    int measure
+    uint64_t number
+
+cdef struct Snooze:
+    uint64_t signature
+    Py_ssize_t calls
+
+cdef Gate gates[SLOTS]
+cdef Snooze snoozes[SLOTS]
+cdef Gate *method_gate
+cdef PyTypeObject *array_type
+cdef uint64_t attached = 0
+cdef bint enabled = False
+cdef bint wide_open = False
+
+
+MEASURES = {"elements": ELEMENTS, "products": PRODUCTS, "points": POINTS}
+
+
+cdef class Fallback:
+    """A handler's verdict that the original runs.
+
+    The next `snooze` calls with the same signature skip the handler. `exclusive` keeps the
+    original's own inner calls from their handlers. `done` is called when the original ends.
+    """
+
+    cdef Py_ssize_t snooze
+    cdef bint exclusive
+    cdef object done
+
+    def __init__(self, snooze=0, exclusive=False, done=None):
+        self.snooze, self.exclusive, self.done = snooze, exclusive, done
+
+
+cdef inline Gate *gate_of(PyObject *target) noexcept:
+    cdef size_t slot = (<uint64_t><uintptr_t>target * 0x9E3779B97F4A7C15ULL) >> 54
+    while gates[slot].target != target and gates[slot].target != NULL:
+        slot = (slot + 1) % SLOTS
+    return &gates[slot]
+
+
+cdef inline bint is_short_sequence(PyObject *arg) noexcept:
+    return (PyTuple_CheckExact(arg) or PyList_CheckExact(arg)) and 0 < Py_SIZE(arg) <= 8
+
+
+cdef double requested_size(PyObject *arg) noexcept:
+    """An integer's value, or the product of a sequence of them."""
+    cdef double size = 1
+    cdef int overflow
+    if PyLong_CheckExact(arg):
+        return PyLong_AsLongAndOverflow(arg, &overflow)
+    if is_short_sequence(arg) and PyLong_CheckExact(PySequence_Fast_ITEMS(arg)[0]):
+        for i in range(Py_SIZE(arg)):
+            size *= requested_size(PySequence_Fast_ITEMS(arg)[i])
+    return size
+
+
+cdef inline bint is_large(Gate *gate, PyObject *const *args, Py_ssize_t count) noexcept:
+    cdef double size, inner = 0, largest = 0
+    cdef PyObject *arg
+    cdef Array *array
+    for i in range(count):
+        arg = args[i]
+        if PyTuple_CheckExact(arg) and PyTuple_GET_SIZE(arg):
+            arg = PyTuple_GET_ITEM(arg, 0)
+        if not PyObject_TypeCheck(arg, array_type):
+            if gate.measure == POINTS and largest:
+                largest = max(largest, requested_size(args[i]))
+            continue
+        array, size = <Array *>arg, 1
+        for axis in range(array.ndim):
+            size *= array.shape[axis]
+        if gate.measure != PRODUCTS:
+            largest = max(largest, size)
+        elif not array.ndim:
+            return False
+        elif inner:
+            return largest * size >= gate.threshold * inner
+        else:
+            largest, inner = size, array.shape[array.ndim - 1]
+    return largest >= gate.threshold
+
+
+cdef inline uint64_t mix(uint64_t state, uint64_t value) noexcept:
+    state = (state ^ value) * 0x9E3779B97F4A7C15ULL
+    return state ^ (state >> 29)
+
+
+cdef uint64_t signature_of(
+    uint64_t state, PyObject *const *args, Py_ssize_t count, int depth=0
+) except? 0:
+    """Hashes shapes, strides, dtypes and options. No address enters, so runs repeat exactly."""
+    cdef Array *array
+    cdef Py_UCS4 letter
+    for i in range(count):
+        if PyObject_TypeCheck(args[i], array_type):
+            array = <Array *>args[i]
+            state = mix(state, array.dtype.code)
+            for axis in range(array.ndim):
+                state = mix(mix(state, array.shape[axis]), array.strides[axis])
+        elif is_short_sequence(args[i]) and depth < 2:
+            state = signature_of(state, PySequence_Fast_ITEMS(args[i]), Py_SIZE(args[i]), depth + 1)
+        elif PyLong_CheckExact(args[i]):
+            state = mix(state, hash(<object>args[i]))
+        elif PyUnicode_CheckExact(args[i]):
+            for letter in <str>args[i]:
+                state = mix(state, ord(letter))
+        else:
+            state = mix(state, 2 if args[i] == Py_True else 3)
+    return state
+
+
+cdef inline Snooze *snooze_of(uint64_t signature) noexcept:
+    return &snoozes[signature % SLOTS]
+
+
+cdef Fallback SNOOZING = Fallback(exclusive=True)
+
+
+cdef inline bint is_snoozing(uint64_t signature) noexcept:
+    cdef Snooze *snooze = snooze_of(signature)
+    if snooze.signature != signature or snooze.calls <= 0:
+        return False
+    snooze.calls -= 1
+    return True
+
+
+cdef object ask(Gate *gate, uint64_t signature, bint large, tuple args, dict kwargs):
+    """Returns the handler's Fallback, or the result of the callable that it gave instead."""
+    global inside
+    inside += 1
+    try:
+        verdict = (<object>gate.handler)(args, kwargs, large)
+        if type(verdict) is not Fallback:
+            return verdict()
+    finally:
+        inside -= 1
+    if (<Fallback>verdict).snooze:
+        snooze_of(signature)[0] = Snooze(signature, (<Fallback>verdict).snooze)
+    return verdict
+
+
+cdef inline int enter(Fallback fallback) noexcept:
+    global inside
+    inside += fallback.exclusive
+    return 0
+
+
+cdef inline int leave(Fallback fallback) except -1:
+    global inside
+    inside -= fallback.exclusive
+    if fallback.done is not None:
+        fallback.done()
+    return 0
+
+
+cdef object gated_call(
+    Gate *gate, PyObject *target, PyObject *const *args, size_t flags, PyObject *names,
+    PyObject *const *operands, Py_ssize_t positional,
+):
+    cdef Py_ssize_t count = positional + (PyTuple_GET_SIZE(names) if names else 0)
+    cdef bint large = is_large(gate, operands, count)
+    if not (large or wide_open) or not enabled or inside:
+        return gate.original(target, args, flags, names)
+    cdef uint64_t signature = signature_of(gate.number, operands, count)
+    if names:
+        signature = signature_of(signature, &names, 1)
+    verdict = SNOOZING
+    if not is_snoozing(signature):
+        values = tuple([<object>operands[i] for i in range(count)])
+        kwargs = dict(zip(<tuple>names, values[positional:])) if names else {}
+        verdict = ask(gate, signature, large, values[:positional], kwargs)
+        if type(verdict) is not Fallback:
+            return verdict
+    enter(verdict)
+    try:
+        return gate.original(target, args, flags, names)
+    finally:
+        leave(verdict)
+
+
+cdef object vector_call(PyObject *target, PyObject *const *args, size_t flags, PyObject *names):
+    return gated_call(gate_of(target), target, args, flags, names, args, PyVectorcall_NARGS(flags))
+
+
+cdef object method_call(PyObject *array, PyObject *const *args, size_t count, PyObject *names):
+    cdef PyObject *operands[MOST_ARGUMENTS]
+    cdef size_t total = count + (PyTuple_GET_SIZE(names) if names else 0)
+    if total >= MOST_ARGUMENTS:
+        return method_gate.original(array, args, count, names)
+    operands[0] = array
+    for i in range(total):
+        operands[i + 1] = args[i]
+    return gated_call(method_gate, array, args, count, names, operands, count + 1)
+
+
+cdef object tuple_call(PyObject *target, PyObject *args, PyObject *kwargs):
+    cdef Gate *gate = gate_of(target)
+    cdef TupleCall original = <TupleCall>gate_of(<PyObject *>target.ob_type).original
+    cdef PyObject *operands[MOST_ARGUMENTS]
+    cdef Py_ssize_t position = 0, count = PyTuple_GET_SIZE(args)
+    if gate.target == NULL or count >= MOST_ARGUMENTS:
+        return original(target, args, kwargs)
+    for i in range(count):
+        operands[i] = PyTuple_GET_ITEM(args, i)
+    while kwargs and count + 2 <= MOST_ARGUMENTS:
+        if not PyDict_Next(kwargs, &position, &operands[count], &operands[count + 1]):
+            break
+        count += 2
+    cdef bint large = is_large(gate, operands, count)
+    if not (large or wide_open) or not enabled or inside:
+        return original(target, args, kwargs)
+    cdef uint64_t signature = signature_of(gate.number, operands, count)
+    verdict = SNOOZING
+    if not is_snoozing(signature):
+        verdict = ask(gate, signature, large, <tuple>args, <dict>kwargs if kwargs else {})
+        if type(verdict) is not Fallback:
+            return verdict
+    enter(verdict)
+    try:
+        return original(target, args, kwargs)
+    finally:
+        leave(verdict)
+
+
+def attach(target, handler, type ndarray, double threshold, str measure):
+    """Put a gate into `target` for good. Raises TypeError where that is not possible."""
+    global array_type, attached, method_gate
+    cdef Gate *gate = gate_of(<PyObject *>target)
+    cdef Call *slot = call_slot(target)
+    cdef bint is_method = isinstance(target, MethodDescriptorType)
+    cdef bint is_f2py = type(target).__name__ == "fortran"
+    if gate.target != NULL or attached >= SLOTS // 2 or (is_method and method_gate != NULL):
+        raise TypeError("it has no free gate")
+    if not is_f2py and (slot == NULL or slot[0] == NULL):
+        raise TypeError(f"a {type(target).__name__} has no call pointer")
+    Py_INCREF(target)
+    Py_INCREF(handler)
+    array_type = <PyTypeObject *>ndarray
+    attached += 1
+    gate[0] = Gate(
+        <PyObject *>target, <PyObject *>handler, NULL, threshold, MEASURES[measure], attached
+    )
+    if is_f2py:
+        # f2py's routines share their extension's type, whose entry keeps the original.
+        gate = gate_of(<PyObject *>Py_TYPE(target))
+        if gate.target == NULL:
+            gate.target, gate.original = <PyObject *>Py_TYPE(target), <Call>tuple_call_slot(target)[0]
+            tuple_call_slot(target)[0] = <TupleCall>tuple_call
+    elif is_method:
+        method_gate, gate.original, slot[0] = gate, slot[0], <Call>method_call
+    else:
+        gate.original, slot[0] = slot[0], <Call>vector_call
+        if isinstance(target, FunctionType):
+            stop_inlining(target)
+
+
+cdef Call original_resize
+cdef object resize_listener
+
+
+cdef object announced_resize(PyObject *array, PyObject *const *a, size_t b, PyObject *c):
+    resize_listener(<object>array)
+    return original_resize(array, a, b, c)  # passed on as they came, whatever the convention
+
+
+def announce_resize(method, listener):
+    """Call `listener(array)` before each `ndarray.resize`."""
+    global original_resize, resize_listener
+    if not isinstance(method, MethodDescriptorType):
+        raise TypeError("it is not a compiled method")
+    resize_listener = listener
+    if original_resize == NULL:
+        original_resize, method_slot(method)[0] = method_slot(method)[0], <Call>announced_resize
+
+
+def set_enabled(bint value):
+    global enabled
+    enabled = value
+
+
+def is_enabled():
+    return enabled
+
+
+def set_wide_open(bint value):
+    """Pass calls of every size to their handlers."""
+    global wide_open
+    wide_open = value
+    wake()
+
+
+def wake():
+    """End every snooze."""
+    memset(snoozes, 0, sizeof(snoozes))

@@ -1,0 +1,1 @@
+"""The only code that knows CUDA: start-up, transfers, residency and the libraries' routines."""

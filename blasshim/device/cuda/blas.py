@@ -1,0 +1,87 @@
+"""cuBLAS."""
+
+from functools import cached_property
+from typing import Any
+
+import cupy
+import numpy as np
+from nvmath.bindings import cublas
+
+from blasshim.device.cuda.arrays import LETTER, Arrays, batches, column_major, dense, pointers
+from blasshim.device.interface import DeviceArray
+
+_SCALARS = {code: np.array([0, 1], code) for code in LETTER}
+_ZERO = {code: pair.ctypes.data for code, pair in _SCALARS.items()}
+_ONE = {code: pair[1:].ctypes.data for code, pair in _SCALARS.items()}
+_ASUM = {"f": cublas.sasum_64, "d": cublas.dasum_64}
+
+# Up to this many columns, one trsv each is faster than a trsm.
+_FEW_COLUMNS = 3
+
+
+def routine(name: str, a: DeviceArray) -> Any:
+    return getattr(cublas, LETTER[a.dtype.char] + name)
+
+
+def _strided(a: DeviceArray) -> tuple[DeviceArray, bool, int]:
+    """The stack as cuBLAS can read it, whether it is row-major, and its leading dimension."""
+    _, rows, columns = a.shape
+    _, down, across = (stride // a.itemsize for stride in a.strides)
+    if (across == 1 or columns == 1) and (down >= columns or rows == 1):
+        return a, True, columns if rows == 1 else down
+    if (down == 1 or rows == 1) and (across >= rows or columns == 1):
+        return a, False, rows if columns == 1 else across
+    return a.copy(), True, columns
+
+
+class Blas(Arrays):
+    @cached_property
+    def blas(self) -> int:
+        handle = cublas.create()
+        cublas.set_stream(handle, self.stream.ptr)
+        # The one mode that NVIDIA_TF32_OVERRIDE and CUBLAS_EMULATE_* cannot lower.
+        cublas.set_math_mode(handle, cublas.Math.PEDANTIC_MATH)
+        return handle
+
+    def total(self, a: DeviceArray) -> float:
+        a, real = dense(a), a.dtype.char.lower()
+        result = np.empty((), real)
+        _ASUM[real](self.blas, a.nbytes // result.itemsize, a.data.ptr, 1, result.ctypes.data)
+        return float(result)
+
+    def matmul(self, a: DeviceArray, b: DeviceArray) -> DeviceArray:
+        (count, m, k), n, code = a.shape, b.shape[2], a.dtype.char
+        c = cupy.empty((count, m, n), a.dtype)
+        a, a_row_major, lda = _strided(a)
+        b, b_row_major, ldb = _strided(b)
+        # cuBLAS is column-major, so ask it for the transposed product.
+        head = (self.blas, not b_row_major, not a_row_major, n, m, k, _ONE[code])
+        left, right, out = (b.data.ptr, ldb), (a.data.ptr, lda), (_ZERO[code], c.data.ptr, n)
+        if count == 1:
+            routine("gemm_64", a)(*head, *left, *right, *out)
+        else:
+            a_step, b_step = a.strides[0] // a.itemsize, b.strides[0] // a.itemsize
+            routine("gemm_strided_batched_64", a)(
+                *head, *left, b_step, *right, a_step, *out, m * n, count
+            )
+        return c
+
+    def trsm(
+        self, t: DeviceArray, b: DeviceArray, *, lower: bool, unit: bool = False
+    ) -> DeviceArray:
+        count, n, columns = b.shape
+        x, one = column_major(b), _ONE[b.dtype.char]
+        t, row_major, ldt = _strided(t)
+        fill = cublas.FillMode.LOWER if lower != row_major else cublas.FillMode.UPPER
+        form = (fill, row_major, unit, n)
+        head = (self.blas, cublas.SideMode.LEFT, *form, columns, one)
+        if count > 1:
+            for part in batches(count):
+                ts, xs = pointers(t[part]), pointers(x[part])
+                routine("trsm_batched", x)(*head, ts.data.ptr, ldt, xs.data.ptr, n, len(xs))
+        elif columns > _FEW_COLUMNS:
+            routine("trsm_64", x)(*head, t.data.ptr, ldt, x.data.ptr, n)
+        else:
+            for column in x[0].T:
+                routine("trsv_64", x)(self.blas, *form, t.data.ptr, ldt, column.data.ptr, 1)
+        return x

@@ -1,0 +1,112 @@
+"""One CUDA card: its private memory pool, its sessions and its lanes' channels."""
+
+import ctypes
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+
+from blasshim import settings
+from blasshim.device.cuda.fourier import Fourier
+from blasshim.device.cuda.solver import Solver
+from blasshim.device.interface import DeviceArray
+
+# More calls at once than this only share the same bus and cores.
+_MOST_SESSIONS = 4
+
+
+class Session(Solver, Fourier):
+    pass
+
+
+class CudaChannel:
+    def __init__(self, size: int) -> None:
+        self._stream = runtime.streamCreateWithFlags(runtime.streamNonBlocking)
+        self._address = runtime.hostAlloc(size, 0)
+        self.staging = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(self._address))
+
+    def send(self, array: DeviceArray, offset: int, size: int) -> None:
+        self._copy(array.data.ptr + offset, self._address, size, runtime.memcpyHostToDevice)
+
+    def receive(self, array: DeviceArray, offset: int, size: int) -> None:
+        self._copy(self._address, array.data.ptr + offset, size, runtime.memcpyDeviceToHost)
+
+    def _copy(self, target: int, source: int, size: int, kind: int) -> None:
+        runtime.memcpyAsync(target, source, size, kind, self._stream)
+        runtime.streamSynchronize(self._stream)
+
+
+class CudaCard:
+    def __init__(self, index: int) -> None:
+        count = runtime.getDeviceCount()
+        if index >= count:
+            raise ValueError(f"BLASSHIM_DEVICE is {index}, but the last GPU's index is {count - 1}")
+        self._index = index
+        properties = runtime.getDeviceProperties(index)
+        self.name: str = properties["name"].decode()
+        self.memory_limit = settings.memory_limit(properties["totalGlobalMem"])
+        self._pool = cupy.cuda.MemoryPool()
+        self._permits = threading.Semaphore(_MOST_SESSIONS)
+        self._sessions: list[Session] = []
+        self._idle: list[Session] = []
+        with self.session() as gpu:
+            self._pool.set_limit(self.memory_limit)
+            gpu.total(gpu.put(np.ones(1)))  # a missing library shows only when it is used
+
+    @contextmanager
+    def session(self) -> Iterator[Session]:
+        # Device, stream and allocator are per thread, and return to the user's own afterwards.
+        with self._permits, cupy.cuda.Device(self._index):
+            try:
+                session = self._idle.pop()
+            except IndexError:
+                session = Session()
+                self._sessions.append(session)
+            try:
+                with session.stream, cupy.cuda.using_allocator(self._pool.malloc):
+                    yield session
+            finally:
+                self._idle.append(session)
+
+    def channel(self, size: int) -> CudaChannel:
+        runtime.setDevice(self._index)
+        return CudaChannel(size)
+
+    def memory_held(self) -> int:
+        with cupy.cuda.Device(self._index):
+            return int(self._pool.total_bytes())
+
+    def memory_free(self) -> int:
+        with cupy.cuda.Device(self._index):
+            return int(runtime.memGetInfo()[0])
+
+    def release(self) -> None:
+        with cupy.cuda.Device(self._index):
+            for session in self._idle[:]:
+                try:
+                    self._idle.remove(session)
+                except ValueError:
+                    continue  # another thread took it meanwhile
+                session.drop_plans()
+                self._idle.append(session)
+            self._pool.free_all_blocks()
+
+    def has_pinned(self, addresses: Iterable[int]) -> bool:
+        with cupy.cuda.Device(self._index):
+            return any(runtime.pointerGetAttributes(address).type for address in addresses)
+
+    def is_out_of_memory(self, error: Exception) -> bool:
+        # The libraries report a failed allocation at handle creation as "not initialized".
+        marks = ("ALLOC_FAILED", "MemoryAllocation", "OUT_OF_MEMORY", "NOT_INITIALIZED")
+        return isinstance(error, MemoryError) or any(mark in str(error) for mark in marks)
+
+    def is_healthy(self) -> bool:
+        try:
+            with cupy.cuda.Device(self._index):
+                runtime.deviceSynchronize()
+        except runtime.CUDARuntimeError:
+            return False
+        return True

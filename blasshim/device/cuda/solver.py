@@ -1,0 +1,192 @@
+"""cuSOLVER, and cuBLAS's batched factorisations for stacks of small matrices."""
+
+from functools import cached_property
+from typing import Any
+
+import cupy
+import numpy as np
+from nvmath.bindings import cublas, cusolver, cusolverDn
+
+from blasshim.device.cuda.arrays import DATA_TYPE, LETTER, batches, column_major, pointers
+from blasshim.device.cuda.blas import Blas, routine
+from blasshim.device.interface import DeviceArray
+
+_LOWER = cublas.FillMode.LOWER
+
+# Jacobi's batched routine ends here, and below it is the faster one.
+_JACOBI_SIZE = 32
+# xsyev_batched takes about 1 MiB of workspace per member, however small.
+_SYEV_BATCH = 512
+
+_apply_swaps = cupy.ElementwiseKernel(
+    "raw int64 swaps, int64 steps, int64 rows",
+    "raw int64 order",
+    """
+    for (long long row = 0; row < rows; row++) order[i * rows + row] = row;
+    for (long long row = 0; row < steps; row++) {
+        long long here = i * rows + row, there = i * rows + swaps[i * steps + row];
+        long long moved = order[there];
+        order[there] = order[here];
+        order[here] = moved;
+    }
+    """,
+    "apply_swaps",
+)
+
+
+def _typed(a: DeviceArray) -> tuple[int, int]:
+    return DATA_TYPE[a.dtype.char], a.data.ptr
+
+
+class Solver(Blas):
+    @cached_property
+    def solver(self) -> int:
+        handle = cusolverDn.create()
+        cusolverDn.set_stream(handle, self.stream.ptr)
+        cusolverDn.set_deterministic_mode(handle, cusolver.DeterministicMode.DETERMINISTIC_RESULTS)
+        return handle
+
+    @cached_property
+    def _params(self) -> int:
+        return cusolverDn.create_params()
+
+    @cached_property
+    def _jacobi_params(self) -> int:
+        return cusolverDn.create_syevj_info()
+
+    def _call(
+        self,
+        name: str,
+        arguments: tuple[Any, ...],
+        info: DeviceArray,
+        *,
+        size_arguments: tuple[Any, ...] | None = None,
+        tail: tuple[int, ...] = (),
+    ) -> None:
+        """Run a 64-bit routine with the workspaces that it asks for."""
+        head = (self.solver, self._params)
+        sizes = getattr(cusolverDn, f"{name}_buffer_size")(
+            *head, *(size_arguments or arguments), *tail
+        )
+        device, host = cupy.empty(sizes[0], np.uint8), np.empty(sizes[1], np.uint8)
+        workspaces = (device.data.ptr, device.size, host.ctypes.data, host.size)
+        getattr(cusolverDn, name)(*head, *arguments, *workspaces, info.data.ptr, *tail)
+        if host.size:
+            self.synchronize()
+
+    def _call_legacy(
+        self,
+        name: str,
+        dtype: np.dtype,
+        arguments: tuple[Any, ...],
+        info: DeviceArray,
+        tail: tuple[int, ...] = (),
+    ) -> None:
+        name = LETTER[dtype.char] + name
+        size = getattr(cusolverDn, f"{name}_buffer_size")(self.solver, *arguments, *tail)
+        work = cupy.empty(size, dtype)
+        getattr(cusolverDn, name)(
+            self.solver, *arguments, work.data.ptr, size, info.data.ptr, *tail
+        )
+
+    def getrf(self, a: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
+        count, m, n = a.shape
+        info = cupy.empty(count, np.int32)
+        # The batched routine gives each matrix one block of threads, so it needs many.
+        if count > 1 and max(m, n) <= min(96 * count, 1536, 8 * min(m, n) + 64):
+            return self._getrf_batched(a, info)
+        lu, swaps = column_major(a), cupy.empty((count, min(m, n)), np.int64)
+        for member, member_swaps in zip(lu, swaps):
+            matrix, compute = (m, n, *_typed(member), m), DATA_TYPE[a.dtype.char]
+            arguments = (*matrix, member_swaps.data.ptr, compute)
+            self._call("xgetrf", arguments, info, size_arguments=(*matrix, compute))
+        return lu, swaps - 1
+
+    def _getrf_batched(self, a: DeviceArray, info: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
+        count, m, n = a.shape
+        size = max(m, n)
+        # It takes square matrices only. Zero padding leaves the leading factors as they are.
+        lu = (cupy.empty if m == n else cupy.zeros)((count, size, size), a.dtype).swapaxes(1, 2)
+        lu[:, :m, :n] = a
+        swaps = cupy.empty((count, size), np.int32)
+        for part in batches(count):
+            members = pointers(lu[part])
+            outputs = (swaps[part].data.ptr, info.data.ptr, len(members))
+            routine("getrf_batched", a)(self.blas, size, members.data.ptr, size, *outputs)
+        return lu[:, :m, :n], swaps[:, : min(m, n)].astype(np.int64) - 1
+
+    def row_order(self, swaps: DeviceArray, rows: int) -> DeviceArray:
+        count, steps = swaps.shape
+        order = cupy.empty((count, rows), np.int64)
+        _apply_swaps(cupy.ascontiguousarray(swaps, np.int64), steps, rows, order, size=count)
+        return order
+
+    def potrf(self, a: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
+        count, n, _ = a.shape
+        factor, info = column_major(a), cupy.zeros(count, np.int32)
+        if count == 1:
+            self._call("xpotrf", (_LOWER, n, *_typed(factor), n, DATA_TYPE[a.dtype.char]), info)
+            return factor, info
+        potrf = getattr(cusolverDn, f"{LETTER[a.dtype.char]}potrf_batched")
+        for part in batches(count):
+            members = pointers(factor[part])
+            potrf(self.solver, _LOWER, n, members.data.ptr, n, info[part].data.ptr, len(members))
+        return factor, info
+
+    def geqrf(self, a: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
+        count, m, n = a.shape
+        packed, tau = column_major(a), cupy.zeros((count, min(m, n)), a.dtype)
+        # The batched routine takes about as long as one single call per 700 elements of a member.
+        if count > 1 and count * 700 >= m * n:
+            info = np.zeros(1, np.int32)
+            for part in batches(count):
+                members, taus = pointers(packed[part]), pointers(tau[part])
+                routine("geqrf_batched", a)(
+                    self.blas, m, n, members.data.ptr, m, taus.data.ptr, info.ctypes.data, len(taus)
+                )
+            return packed, tau
+        for member, member_tau in zip(packed, tau):
+            arguments = (m, n, *_typed(member), m, *_typed(member_tau), DATA_TYPE[a.dtype.char])
+            self._call("xgeqrf", arguments, cupy.empty(1, np.int32))
+        return packed, tau
+
+    def orgqr(self, packed: DeviceArray, tau: DeviceArray, columns: int) -> DeviceArray:
+        (count, m, _), k = packed.shape, tau.shape[1]
+        q = cupy.zeros((count, columns, m), packed.dtype).swapaxes(1, 2)
+        q[:, :, :k] = packed[:, :, :k]
+        name = "ungqr" if q.dtype.kind == "c" else "orgqr"
+        for member, member_tau in zip(q, tau):
+            arguments = (m, columns, k, member.data.ptr, m, member_tau.data.ptr)
+            self._call_legacy(name, q.dtype, arguments, cupy.empty(1, np.int32))
+        return q
+
+    def syevd(self, a: DeviceArray, vectors: bool) -> tuple[DeviceArray, DeviceArray, DeviceArray]:
+        count, n, _ = a.shape
+        v, w = column_major(a), cupy.empty((count, n), a.dtype.char.lower())
+        info = cupy.zeros(count, np.int32)
+        jacobi = count > 1 and n <= _JACOBI_SIZE
+        most = max(1, min(_SYEV_BATCH, 2**27 // n**2))
+        for part in batches(count) if jacobi else batches(count, most):
+            members, head = len(w[part]), (int(vectors), _LOWER, n)
+            arguments = (*head, *_typed(v[part]), n, *_typed(w[part]), DATA_TYPE[a.dtype.char])
+            if jacobi:
+                name = "heevj_batched" if a.dtype.kind == "c" else "syevj_batched"
+                untyped = (*head, v[part].data.ptr, n, w[part].data.ptr)
+                self._call_legacy(
+                    name, a.dtype, untyped, info[part], (self._jacobi_params, members)
+                )
+            elif members == 1:
+                self._call("xsyevd", arguments, info[part])
+            else:
+                self._call("xsyev_batched", arguments, info[part], tail=(members,))
+        return w, v, info
+
+    def geev(self, a: DeviceArray, vectors: bool) -> tuple[DeviceArray, DeviceArray, DeviceArray]:
+        count, n, _ = a.shape
+        work, w = column_major(a), cupy.empty((count, n), a.dtype.char.upper())
+        v, info = cupy.empty(a.shape, a.dtype).swapaxes(1, 2), cupy.zeros((count, 1), np.int32)
+        compute = DATA_TYPE[a.dtype.char]
+        for i in range(count):
+            matrices = (*_typed(work[i]), n, *_typed(w[i]), compute, 0, 1, *_typed(v[i]), n)
+            self._call("xgeev", (0, int(vectors), n, *matrices, compute), info[i])
+        return w, v, info

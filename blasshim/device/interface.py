@@ -1,0 +1,109 @@
+"""What the rest of blasshim may ask of a GPU. `cuda/` implements it, and so does the test double.
+
+Matrix routines take stacks: 3-D arrays of any strides, one matrix per leading index. They return
+new arrays and never write to an argument, which may be a resident copy.
+"""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+DeviceArray: TypeAlias = Any
+
+
+class Gpu(Protocol):
+    """A stream and its library handles, used by one thread at a time."""
+
+    xp: Any
+    """The array namespace. Its arithmetic may flush single-precision subnormals to zero."""
+
+    def put(self, host: np.ndarray) -> DeviceArray:
+        """Upload a small C-contiguous array."""
+
+    def get(self, array: DeviceArray, host: np.ndarray) -> None:
+        """Download a small array; both are C-contiguous."""
+
+    def view(self, memory: DeviceArray, offset: int, like: np.ndarray) -> DeviceArray:
+        """An array with `like`'s shape, dtype and strides, `offset` bytes into `memory`."""
+
+    def synchronize(self) -> None: ...
+
+    def cast(self, a: DeviceArray, dtype: np.dtype) -> DeviceArray:
+        """Convert, keeping subnormals. Gives `a` itself if it has that dtype."""
+
+    def total(self, a: DeviceArray) -> float:
+        """The sum of the real and imaginary parts' magnitudes; finite only if all of them are."""
+
+    def matmul(self, a: DeviceArray, b: DeviceArray) -> DeviceArray: ...
+
+    def trsm(
+        self, t: DeviceArray, b: DeviceArray, *, lower: bool, unit: bool = False
+    ) -> DeviceArray:
+        """Solve t x = b, reading one triangle of t."""
+
+    def getrf(self, a: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
+        """Packed LU factors and zero-based row swaps. A singular matrix gets a zero pivot."""
+
+    def row_order(self, swaps: DeviceArray, rows: int) -> DeviceArray:
+        """The permutation that `swaps` make of `rows` rows, as indices."""
+
+    def potrf(self, a: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
+        """The lower triangle's Cholesky factor, with anything above it, and LAPACK's info."""
+
+    def geqrf(self, a: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
+        """LAPACK's packed QR factors and the reflectors' scales."""
+
+    def orgqr(self, packed: DeviceArray, tau: DeviceArray, columns: int) -> DeviceArray:
+        """The first columns of Q. It takes the stack's matrices one by one."""
+
+    def syevd(self, a: DeviceArray, vectors: bool) -> tuple[DeviceArray, DeviceArray, DeviceArray]:
+        """The lower triangle's ascending eigenvalues, its vectors if asked for, and info."""
+
+    def geev(self, a: DeviceArray, vectors: bool) -> tuple[DeviceArray, DeviceArray, DeviceArray]:
+        """Complex eigenvalues, right vectors packed as by LAPACK, and info; one by one."""
+
+    def fft(self, x: DeviceArray, kind: str, length: int, forward: bool) -> DeviceArray:
+        """An unscaled "c2c", "r2c" (forward) or "c2r" (backward) transform of the last axis.
+
+        The exception to the rule: "c2r" destroys x.
+        """
+
+
+class Channel(Protocol):
+    """A pinned staging buffer and a stream, owned by one lane. Its copies block."""
+
+    staging: np.ndarray
+
+    def send(self, array: DeviceArray, offset: int, size: int) -> None: ...
+
+    def receive(self, array: DeviceArray, offset: int, size: int) -> None: ...
+
+
+class Card(Protocol):
+    """A started GPU."""
+
+    name: str
+    memory_limit: int
+
+    def session(self) -> AbstractContextManager[Gpu]: ...
+
+    def channel(self, size: int) -> Channel: ...
+
+    def memory_held(self) -> int:
+        """Bytes that blasshim has taken from the card."""
+
+    def memory_free(self) -> int:
+        """Bytes that nobody has taken."""
+
+    def release(self) -> None:
+        """Give back all memory that no running call uses."""
+
+    def has_pinned(self, addresses: Iterable[int]) -> bool:
+        """Whether CUDA has pinned any of these host addresses, so that DMA can write to it."""
+
+    def is_out_of_memory(self, error: Exception) -> bool: ...
+
+    def is_healthy(self) -> bool:
+        """False once an error has spoilt the context for good."""

@@ -1,0 +1,202 @@
+"""Learns how a function presents its results, by calling it on miniatures of the operands.
+
+Memory order, dtypes, scalar and tuple types and in-place results depend on the operands' layout,
+the options and the library's version. A rehearsal shows them all, and it raises on any argument
+that the real call would refuse, which leaves that call and its error to the CPU.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from blasshim.device.transfer import address, inverse, memory_order
+from blasshim.ops.job import Decline, Job, Result, Shape, complex_of
+
+
+class Zeros(NamedTuple):
+    """Stands for an index array in a rehearsal's arguments."""
+
+    like: np.ndarray
+
+
+class _Miniature(NamedTuple):
+    """Sizes shrink, but equal ones stay equal and smaller ones smaller."""
+
+    number: int
+    shape: Shape
+    dtype: np.dtype
+    order: Shape
+    is_dense: bool
+    is_aligned: bool
+    is_writeable: bool
+    repeated: tuple[bool, ...]
+    is_zero: bool
+
+    def build(self) -> np.ndarray:
+        distinct = [1 if repeats else n for n, repeats in zip(self.shape, self.repeated)]
+        packed = [distinct[axis] for axis in self.order]
+        step = 1 if self.is_dense else 2
+        packed[-1] *= step
+        memory = np.zeros(prod(packed) * self.dtype.itemsize + 1, np.uint8)
+        array = np.ndarray(packed, self.dtype, memory, int(not self.is_aligned))[..., ::step]
+        array = array.transpose(inverse(list(self.order)))
+        if array.ndim > 1 and not self.is_zero:
+            array[...] = (
+                4 * np.eye(distinct[-2], distinct[-1]) + 1
+            )  # definite, dense and of full rank
+        array.flags.writeable = self.is_writeable
+        return np.broadcast_to(array, self.shape) if any(self.repeated) else array
+
+
+class Template(NamedTuple):
+    result: Any
+    leaves: list[Any]
+    """The result's items, with tuples flattened."""
+    homes: list[int | None]
+    """For each leaf, the operand that it was computed in."""
+    is_operand: list[bool]
+    """For each leaf, whether it is that very object."""
+    spoilt: list[int]
+    """Operands that served as scratch space."""
+
+
+class Rehearsal(NamedTuple):
+    template: Template
+    operands: list[np.ndarray]
+
+    def dress(self, job: Job) -> Job:
+        """The job, with each result in the dtype and memory order of the function's."""
+        results = list(job.results)
+        for position, (result, leaf) in enumerate(zip(results, self.template.leaves)):
+            if isinstance(leaf, np.ndarray | np.generic):
+                dtype = np.dtype(leaf.dtype.char)
+                if dtype.char not in "fdFDil":
+                    raise Decline(f"{dtype} is not computed on the GPU")
+                dtype = complex_of(dtype) if result.dtype.kind == "c" else dtype
+                order = tuple(memory_order(leaf)) if leaf.ndim == len(result.shape) else None
+                results[position] = Result(result.shape, dtype, order)
+        return job._replace(results=tuple(results))
+
+    def require_alike(self, job: Job) -> None:
+        """The job's results must stand for the function's, one for one."""
+        for result, leaf in zip(job.results, self.template.leaves):
+            is_number = isinstance(leaf, np.ndarray | np.generic | int)
+            if not is_number or np.ndim(leaf) != len(result.shape):
+                raise Decline("this version's function returns something unexpected")
+
+    def destination(self, position: int, value: Any) -> np.ndarray | None:
+        """The caller's memory that the CPU would have put this result in."""
+        home = self.template.homes[position]
+        if home is None:
+            return None
+        operand = self.operands[home]
+        if self.template.is_operand[position]:
+            if operand.shape != value.shape:
+                raise Decline("the output has another shape than the result")
+            return operand
+        return operand[tuple(map(slice, value.shape))]
+
+    def spoil(self) -> None:
+        """Mark operands that the CPU destroys, so that reusing one fails on both routes."""
+        for operand in map(self.operands.__getitem__, self.template.spoilt):
+            if operand.ndim == 2 and operand[0, -1] and operand[-1, 0]:  # else it may survive
+                operand[0, 0] = np.nan
+
+    def assemble(self, values: Sequence[Any]) -> Any:
+        """The function's result. Leaves beyond `values`, such as `info`, are the rehearsal's."""
+        remaining = iter(values)
+
+        def like(model: Any) -> Any:
+            if isinstance(model, tuple | list):
+                items = [like(item) for item in model]
+                return type(model)(*items) if hasattr(model, "_fields") else type(model)(items)
+            value = next(remaining, model.copy() if isinstance(model, np.ndarray) else model)
+            is_scalar = isinstance(value, np.ndarray) and not isinstance(model, np.ndarray)
+            return type(model)(value[()]) if is_scalar and not value.ndim else value
+
+        return like(self.template.result)
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if type(value) is not Zeros and isinstance(value, tuple | list):
+        for item in value:
+            yield from _leaves(item)
+    else:
+        yield value
+
+
+def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
+    if type(value) is tuple:
+        return tuple([_mapped(item, change) for item in value])
+    return change(value)
+
+
+def _as_array(value: Any) -> Any:
+    """Lists become read-only, since no result can land in them."""
+    if isinstance(value, list):
+        value = np.array(value)
+        value.flags.writeable = False
+    return value[()] if isinstance(value, np.ndarray) and not value.ndim else value
+
+
+def rehearse(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Rehearsal:
+    arguments = _mapped((args, tuple(kwargs.values())), _as_array)
+    found = (leaf.like if type(leaf) is Zeros else leaf for leaf in _leaves(arguments))
+    operands = {id(leaf): leaf for leaf in found if isinstance(leaf, np.ndarray)}
+    numbers = {key: number for number, key in enumerate(operands)}
+    sizes = sorted({1, *(n for operand in operands.values() for n in operand.shape)})
+
+    def describe(value: Any) -> Any:
+        array = value.like if type(value) is Zeros else value
+        if not isinstance(array, np.ndarray):
+            return _Option(type(value), value)
+        flags = array.flags
+        return _Miniature(
+            numbers[id(array)],
+            tuple([sizes.index(n) + 1 for n in array.shape]),
+            array.dtype,
+            tuple(memory_order(array)),
+            flags.forc,
+            flags.aligned,
+            flags.writeable,
+            tuple([not stride for stride in array.strides]),
+            array is not value,
+        )
+
+    template = _template(function, _mapped(arguments, describe), tuple(kwargs))
+    return Rehearsal(template, list(operands.values()))
+
+
+class _Option(NamedTuple):
+    kind: type  # so that 1 and True are told apart
+    value: Any
+
+
+@lru_cache(maxsize=1024)
+def _template(function: Any, described: Any, names: tuple[str, ...]) -> Template:
+    operands: dict[int, np.ndarray] = {}
+
+    def build(item: _Option | _Miniature) -> Any:
+        if isinstance(item, _Option):
+            return item.value
+        return operands.setdefault(item.number, item.build())
+
+    args, values = _mapped(described, build)
+    corners = {number: operand.flat[0] for number, operand in operands.items()}
+    result = function(*args, **dict(zip(names, values)))
+    leaves = list(_leaves(result))
+
+    def home(leaf: Any) -> int | None:
+        if not isinstance(leaf, np.ndarray):
+            return None
+        place = (address(leaf), leaf.strides, leaf.dtype)
+        matches = (n for n, x in operands.items() if (address(x), x.strides, x.dtype) == place)
+        return next(matches, None)
+
+    homes = list(map(home, leaves))
+    is_operand = [n is not None and leaf is operands[n] for n, leaf in zip(homes, leaves)]
+    spoilt = [n for n, x in operands.items() if x.flat[0] != corners[n] and n not in homes]
+    return Template(result, leaves, homes, is_operand, spoilt)

@@ -1,0 +1,62 @@
+"""Cholesky factorisation, and solves with its factor."""
+
+import numpy as np
+
+from blasshim.device.interface import DeviceArray, Gpu
+from blasshim.ops.checks import negligible, require, require_scaled
+from blasshim.ops.job import Job, as_columns, matrix_job
+from blasshim.ops.matrices import adjoint, diagonal, hermitian, triangle, triangle_mask
+from blasshim.ops.triangular import require_invertible, substitute, substitution_job
+
+INDEFINITE = "the matrix is not positive definite to working precision"
+
+
+def try_factor(gpu: Gpu, a: DeviceArray) -> DeviceArray | None:
+    """The lower factor, with anything above it, unless a member is not clearly definite."""
+    factor, info = gpu.potrf(a)
+    is_clear = diagonal(factor).real ** 2 > negligible(a) * diagonal(a).real
+    return factor if (is_clear & (info == 0)[:, None]).all() else None
+
+
+def solve_with(gpu: Gpu, factor: DeviceArray, b: DeviceArray, lower: bool = True) -> DeviceArray:
+    y = substitute(gpu, factor, b, lower=lower, trans=0 if lower else 2)
+    return substitute(gpu, factor, y, lower=lower, trans=2 if lower else 0)
+
+
+def cholesky(
+    a: np.ndarray, dtype: np.dtype, *, lower: bool, clean: bool = True, b: np.ndarray | None = None
+) -> Job:
+    """The factor, beside zeros or else beside what was there, and with `b` its solution."""
+
+    def compute(gpu: Gpu, a: DeviceArray, *b: DeviceArray) -> list[DeviceArray]:
+        full = hermitian(gpu, a, lower)
+        for operand in (full, *b):
+            require_scaled(gpu, operand)
+        factor = try_factor(gpu, full)
+        require(factor is not None, INDEFINITE)
+        del full
+        solutions = [solve_with(gpu, factor, columns) for columns in b]
+        factor = factor if lower else adjoint(factor)
+        if clean:
+            return [triangle(gpu, factor, lower), *solutions]
+        return [gpu.xp.where(triangle_mask(gpu, a, lower), factor, a), *solutions]
+
+    n = a.shape[-1]
+    operands, results, columns = [a], [(a.shape[-2:], dtype)], 0
+    if b is not None:
+        operands, columns = [a, as_columns(b)[0]], b.size // n
+        results.append((b.shape, dtype))
+    flops = n * n * (n / 3 + 2 * columns)
+    return matrix_job("cholesky", compute, operands, results, dtype, flops=flops, steps=0.45 * n)
+
+
+def cho_solve(factor: np.ndarray, b: np.ndarray, dtype: np.dtype, lower: bool) -> Job:
+    b, trailing = as_columns(b)
+
+    def compute(gpu: Gpu, factor: DeviceArray, b: DeviceArray) -> list[DeviceArray]:
+        require_scaled(gpu, b)
+        require_invertible(factor)
+        return [solve_with(gpu, factor, b, lower)]
+
+    n = factor.shape[-1]
+    return substitution_job("cho_solve", compute, (factor, b), trailing, dtype, n, b.shape[-1], 2)

@@ -1,0 +1,195 @@
+"""Runs a job on the card: upload, compute, check and download, overlapped tile by tile."""
+
+from collections import deque
+from collections.abc import Sequence
+from contextlib import nullcontext
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from blasshim.device import residency, spinners
+from blasshim.device.interface import DeviceArray, Gpu
+from blasshim.device.lanes import Batch
+from blasshim.device.residency import Sighting
+from blasshim.device.startup import Device
+from blasshim.device.transfer import Arrival, Transfers, address, identity
+from blasshim.ops import tiles
+from blasshim.ops.checks import require_finite
+from blasshim.ops.job import Job, Result, double_of
+
+# Parking and unparking take about as long as copying this much takes longer without.
+_PARKING_BYTES = 32 << 20
+
+Reuse = Sequence[Sighting | None]
+"""For each operand, the buffer that it is to be read from on the card."""
+
+
+class Outcome(NamedTuple):
+    arrays: list[np.ndarray]
+    uploaded: int
+    downloaded: int
+
+
+def wire_dtype(operand: np.ndarray, job: Job) -> np.dtype:
+    """Floating-point operands travel as they are, and are widened on the card."""
+    if operand.dtype.char in "fdFD":
+        return np.dtype(operand.dtype.char)
+    return job.dtype
+
+
+def upload_sizes(job: Job) -> list[int]:
+    """Bytes for each operand, leaving out repeats of broadcast elements and of other operands."""
+    sizes = [
+        prod(n for n, step in zip(x.shape, x.strides) if step) * wire_dtype(x, job).itemsize
+        for x in job.operands
+    ]
+    if len(sizes) > 1 and sizes[0] == sizes[1] and is_same_data(*job.operands[:2]):
+        sizes[1] = 0
+    return sizes
+
+
+def is_same_data(a: np.ndarray, b: np.ndarray) -> bool:
+    return identity(a) == identity(b)
+
+
+def download_size(job: Job) -> int:
+    return sum(prod(result.shape) * result.dtype.itemsize for result in job.results)
+
+
+def _allocate(result: Result) -> np.ndarray:
+    if result.order is None:
+        return np.empty(result.shape, result.dtype)
+    strides, step = [0] * len(result.shape), result.dtype.itemsize
+    for axis in reversed(result.order):
+        strides[axis] = step
+        step *= result.shape[axis]
+    return np.ndarray(result.shape, result.dtype, strides=strides)
+
+
+def execute(job: Job, device: Device, reuse: Reuse, budget: float) -> Outcome:
+    """Compute the results into new arrays, in at most `budget` bytes of GPU memory."""
+    reused = {id(seen.buffer): seen for seen in reuse if seen is not None}.values()
+    reused_bytes = sum(seen.owner.nbytes for seen in reused)
+    if reused_bytes > budget * 0.9:
+        reuse, reused, reused_bytes = [None] * len(reuse), {}.values(), 0
+    traffic = download_size(job)
+    traffic += sum(size for size, seen in zip(upload_sizes(job), reuse) if seen is None)
+    lengths = tiles.tile_lengths(job, traffic, budget - reused_bytes)
+    new_bytes = sum(seen.owner.nbytes for seen in reused if seen.copy is None)
+    spare = int(budget - tiles.footprint(job, lengths) - new_bytes)
+    residency.evict(keep_bytes=max(spare, 1))
+    parking = spinners.parked() if traffic + new_bytes >= _PARKING_BYTES else nullcontext()
+    with parking, device.card.session() as gpu, Transfers(gpu, device.lanes) as transfers:
+        run = _Run(job, gpu, transfers, reuse)
+        arrays = run.all_tiles(tiles.tiles(job, lengths), spare - residency.bytes_held())
+        return Outcome(arrays, transfers.uploaded, transfers.downloaded)
+
+
+def preload(sealed: np.ndarray, device: Device) -> None:
+    """Make an array's resident copy now, if there is room. Else its first use tries again."""
+    seen, room = residency.sight(sealed, device.card), device.card.memory_limit - sealed.nbytes
+    if seen is None or room <= 0:
+        return
+    residency.evict(keep_bytes=room)
+    try:
+        with device.card.session() as gpu, Transfers(gpu, device.lanes) as transfers:
+            _resident_copy(seen, transfers)
+    except Exception as error:
+        if not device.card.is_out_of_memory(error):
+            raise
+
+
+def _resident_copy(seen: Sighting, transfers: Transfers) -> DeviceArray:
+    if seen.copy is not None:
+        residency.repaid(seen)
+        return seen.copy
+    memory = seen.owner.ravel("K").view(np.uint8)
+    copy = transfers.upload(memory, memory.dtype).wait()
+    residency.hold(seen, copy)
+    return copy
+
+
+class _Run:
+    def __init__(self, job: Job, gpu: Gpu, transfers: Transfers, reuse: Reuse) -> None:
+        self._job, self._gpu, self._transfers, self._reuse = job, gpu, transfers, reuse
+        distinct = {id(seen.buffer): seen for seen in reuse if seen is not None}
+        self._copies = {key: _resident_copy(seen, transfers) for key, seen in distinct.items()}
+        self._last_uploads: dict[object, Arrival] = {}
+
+    def all_tiles(self, plan: list[tiles.Tile], spare_bytes: int) -> list[np.ndarray]:
+        job, gpu, op = self._job, self._gpu, self._job.work.op
+        hosts = [_allocate(result) for result in job.results]
+        arriving = deque(self._upload(tile) for tile in plan[: tiles.UPLOADS_AHEAD])
+        faults = [self._transfers.fault_in(host) for host in hosts]
+        largest = max(hosts, key=lambda host: host.nbytes)
+        kept = None
+        if largest.nbytes <= spare_bytes and residency.wants_result(op, largest):
+            kept = gpu.xp.empty(largest.nbytes, np.uint8)
+        leaving: deque[list[Batch]] = deque()
+        total = None
+        for position, tile in enumerate(plan):
+            operands = self._await_operands(arriving.popleft())
+            if position + tiles.UPLOADS_AHEAD < len(plan):
+                arriving.append(self._upload(plan[position + tiles.UPLOADS_AHEAD]))
+            results = job.compute(gpu, *operands)
+            del operands
+            if total is not None or not tile.is_last_term:
+                term = gpu.cast(results[0], double_of(job.dtype))
+                results = [term if total is None else total + term]
+                total = None if tile.is_last_term else results[0]
+            if tile.is_last_term:
+                parts = [host[tile.result] if tile.result else host for host in hosts]
+                results = [self._finish(*pair) for pair in zip(results, parts)]
+                for batch in faults + (leaving.popleft() if len(leaving) > 1 else []):
+                    batch.wait()
+                leaving.append([self._transfers.download(*pair) for pair in zip(results, parts)])
+                for result, host in zip(results, hosts):
+                    if kept is not None and host is largest:
+                        gpu.view(kept, 0, host)[tile.result or ...] = result
+            del results
+        for batches in leaving:
+            for batch in batches:
+                batch.wait()
+        gpu.synchronize()
+        residency.offer_result(op, largest, kept)
+        return hosts
+
+    def _upload(self, tile: tiles.Tile) -> list[Arrival]:
+        """Start a tile's uploads. Data that it shares, also with the tile before, goes once."""
+        uploads: dict[object, Arrival] = {}
+        arrivals = []
+        for operand, index, seen in zip(self._job.operands, tile.operands, self._reuse):
+            part = operand[index]
+            if seen is not None:
+                offset = address(part) - address(seen.owner)
+                arrivals.append(
+                    Arrival(self._gpu.view(self._copies[id(seen.buffer)], offset, part))
+                )
+                continue
+            key = identity(part)
+            if key not in uploads:
+                uploads[key] = self._last_uploads.get(key) or self._transfers.upload(
+                    part, wire_dtype(part, self._job)
+                )
+            array, batch = uploads[key]
+            arrivals.append(Arrival(self._transfers.arrange(array, part), batch))
+        self._last_uploads = uploads
+        return arrivals
+
+    def _await_operands(self, arrivals: list[Arrival]) -> list[DeviceArray]:
+        job, gpu = self._job, self._gpu
+        operands = [arrival.wait() for arrival in arrivals]
+        if job.checks_finite:
+            for operand in operands:
+                require_finite(gpu, operand)
+        if job.is_stacked:
+            operands = [gpu.cast(x, job.dtype).reshape(-1, *x.shape[-2:]) for x in operands]
+        return operands
+
+    def _finish(self, result: DeviceArray, host: np.ndarray) -> DeviceArray:
+        result = self._gpu.cast(result, host.dtype).reshape(host.shape)
+        if host.dtype.kind in "fc":
+            # The card raises no floating-point flags, so the CPU must give the warning.
+            require_finite(self._gpu, result, "the result has a NaN or an infinity, or is near one")
+        return result

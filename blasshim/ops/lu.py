@@ -1,0 +1,154 @@
+"""LU factorisation, and the solves and determinants that come from it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from blasshim.device.interface import DeviceArray, Gpu
+from blasshim.ops.checks import negligible, require, require_scaled
+from blasshim.ops.job import INDEX, Compute, Job, Shape, as_columns, matrix_job, real_of
+from blasshim.ops.matrices import diagonal, triangle, with_diagonal
+from blasshim.ops.triangular import require_invertible, substitute, substitution_job
+
+
+class Lu(NamedTuple):
+    packed: DeviceArray
+    swaps: DeviceArray
+
+    def row_order(self, gpu: Gpu) -> DeviceArray:
+        return gpu.row_order(self.swaps, self.packed.shape[1])
+
+    def solve(
+        self, gpu: Gpu, b: DeviceArray, trans: int = 0, order: DeviceArray | None = None
+    ) -> DeviceArray:
+        order = self.row_order(gpu) if order is None else order
+        if not trans:
+            y = gpu.trsm(self.packed, _gathered(gpu, b, order), lower=True, unit=True)
+            return gpu.trsm(self.packed, y, lower=False)
+        y = substitute(gpu, self.packed, b, lower=False, trans=trans)
+        y = substitute(gpu, self.packed, y, lower=True, trans=trans, unit=True)
+        return _scattered(gpu, y, order)
+
+
+def _flat(gpu: Gpu, order: DeviceArray) -> DeviceArray:
+    count, rows = order.shape
+    return order[0] if count == 1 else (order + rows * gpu.xp.arange(count)[:, None]).ravel()
+
+
+def _gathered(gpu: Gpu, a: DeviceArray, order: DeviceArray) -> DeviceArray:
+    """Row `order[i]` of each member as row `i`."""
+    return a.reshape(order.size, -1).take(_flat(gpu, order), axis=0).reshape(a.shape)
+
+
+def _scattered(gpu: Gpu, a: DeviceArray, order: DeviceArray) -> DeviceArray:
+    """Row `i` of each member as row `order[i]`."""
+    out = gpu.xp.empty((order.size, a.shape[2]), a.dtype)
+    out[_flat(gpu, order)] = a.reshape(order.size, -1)
+    return out.reshape(a.shape)
+
+
+def factor(gpu: Gpu, a: DeviceArray) -> Lu:
+    require_scaled(gpu, a)
+    lu = Lu(*gpu.getrf(a))
+    pivots = abs(diagonal(lu.packed))
+    singular = "the matrix is singular to working precision"
+    require(pivots > negligible(a) * pivots.max(1, keepdims=True), singular)
+    return lu
+
+
+def lu_job(
+    op: str,
+    compute: Compute,
+    operands: Sequence[np.ndarray],
+    results: Sequence[tuple[Shape, np.dtype]],
+    dtype: np.dtype,
+    columns: int = 0,
+) -> Job:
+    """A job that factors its first operand and solves for `columns` right-hand sides."""
+    k, n = sorted(operands[0].shape[-2:])
+    flops, steps = k * k * (n - k / 3 + 2 * columns), k * (3 if columns else 2.4)
+    return matrix_job(
+        op, compute, operands, results, dtype, flops=flops, steps=steps, columns=columns or 1
+    )
+
+
+def lu_factor(a: np.ndarray, dtype: np.dtype, b: np.ndarray | None = None) -> Job:
+    """The packed factors and the row swaps, and with `b` its solution."""
+    results = [(a.shape[-2:], dtype), ((min(a.shape[-2:]),), INDEX)]
+    if b is None:
+        return lu_job("lu", factor, [a], results, dtype)
+
+    def compute(gpu: Gpu, a: DeviceArray, b: DeviceArray) -> list[DeviceArray]:
+        require_scaled(gpu, b)
+        lu = factor(gpu, a)
+        return [*lu, lu.solve(gpu, b)]
+
+    columns = as_columns(b)[0]
+    return lu_job(
+        "lu", compute, [a, columns], [*results, (b.shape, dtype)], dtype, b.size // len(b)
+    )
+
+
+def lu_explicit(a: np.ndarray, dtype: np.dtype, permutation: str) -> Job:
+    """L and U, after the permutation as a "matrix" or "indices", or with it "applied" to L."""
+    m, n = a.shape[-2:]
+    k = min(m, n)
+
+    def compute(gpu: Gpu, a: DeviceArray) -> list[DeviceArray]:
+        lu = factor(gpu, a)
+        order = lu.row_order(gpu)
+        lower = with_diagonal(gpu, triangle(gpu, lu.packed[:, :, :k], True), dtype.type(1))
+        upper = triangle(gpu, lu.packed[:, :k], False)
+        rows = gpu.xp.arange(m)
+        if permutation == "applied":
+            return [_scattered(gpu, lower, order), upper]
+        if permutation == "matrix":
+            return [(order[:, None, :] == rows[:, None]).astype(real_of(dtype)), lower, upper]
+        positions = gpu.xp.broadcast_to(rows[:, None], (len(a), m, 1))
+        return [_scattered(gpu, positions, order), lower, upper]
+
+    leading: dict[str, list[tuple[Shape, np.dtype]]]
+    leading = {"matrix": [((m, m), real_of(dtype))], "indices": [((m,), INDEX)], "applied": []}
+    results = [*leading[permutation], ((m, k), dtype), ((k, n), dtype)]
+    return lu_job("lu", compute, [a], results, dtype)
+
+
+def lu_solve(
+    packed: np.ndarray, swaps: np.ndarray, b: np.ndarray, dtype: np.dtype, trans: int
+) -> Job:
+    b, trailing = as_columns(b)
+    n = packed.shape[-1]
+    require(swaps.dtype.kind == "i" and swaps.shape[-1] == n, "the pivots do not fit the factors")
+    require((swaps >= 0) & (swaps < n), "a pivot index is out of range")
+
+    def compute(
+        gpu: Gpu, packed: DeviceArray, b: DeviceArray, swaps: DeviceArray
+    ) -> list[DeviceArray]:
+        require_scaled(gpu, b)
+        require_invertible(packed)
+        return [Lu(packed, swaps[:, 0].real.astype(INDEX)).solve(gpu, b, trans)]
+
+    operands = (packed, b, swaps[..., None, :])
+    return substitution_job("lu_solve", compute, operands, trailing, dtype, n, b.shape[-1], 2)
+
+
+def _signed_diagonal(gpu: Gpu, a: DeviceArray) -> DeviceArray:
+    lu = factor(gpu, a)
+    pivots = diagonal(lu.packed)
+    return gpu.xp.where(lu.swaps == gpu.xp.arange(a.shape[1]), pivots, -pivots)
+
+
+def determinant_factors(a: np.ndarray, dtype: np.dtype) -> Job:
+    """Numbers whose product is the determinant."""
+    results = [(a.shape[-1:], dtype)]
+    return lu_job("det", lambda gpu, a: [_signed_diagonal(gpu, a)], [a], results, dtype)
+
+
+def slogdet(a: np.ndarray, dtype: np.dtype) -> Job:
+    def compute(gpu: Gpu, a: DeviceArray) -> list[DeviceArray]:
+        pivots = _signed_diagonal(gpu, a)
+        sizes = abs(pivots)
+        return [(pivots / sizes).prod(1), gpu.xp.log(sizes).sum(1)]
+
+    return lu_job("det", compute, [a], [((), dtype), ((), real_of(dtype))], dtype)

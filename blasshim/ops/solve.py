@@ -1,0 +1,147 @@
+"""Linear systems and inverses: NumPy's plain LU, and SciPy's structures and condition numbers."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from blasshim.device.interface import DeviceArray, Gpu
+from blasshim.ops import cholesky, lu
+from blasshim.ops.checks import require, require_scaled
+from blasshim.ops.job import Job, as_columns, real_of
+from blasshim.ops.matrices import (
+    adjoint,
+    hermitian,
+    identity,
+    norm1,
+    probe,
+    symmetric,
+    transposed,
+    triangle,
+)
+from blasshim.ops.triangular import require_invertible, substitute
+
+Solver = Callable[..., DeviceArray]
+"""Takes right-hand sides and `trans`, which is 2 for the adjoint's system."""
+
+# One random solve underestimates the inverse's norm by this much once in a million.
+_PROBE_MARGIN = 1e6
+
+
+class Structure(NamedTuple):
+    """What to take a matrix for, from which triangle."""
+
+    kind: str
+    """One of general, triangular, definite, hermitian, symmetric and unknown."""
+    lower: bool = False
+
+
+GENERAL = Structure("general")
+
+
+def _possible_structures(a: np.ndarray) -> list[Structure]:
+    """Those that the far corners do not rule out, which for most matrices is none."""
+    low, high = a[..., -1, 0], a[..., 0, -1]
+    tests = {
+        Structure("triangular", lower=False): not low.any(),
+        Structure("triangular", lower=True): not high.any(),
+        Structure("hermitian"): (low == high.conj()).all(),
+        Structure("symmetric"): a.dtype.kind == "c" and (low == high).all(),
+    }
+    return [structure for structure, is_possible in tests.items() if is_possible]
+
+
+def _as_structured(gpu: Gpu, a: DeviceArray, structure: Structure) -> DeviceArray:
+    if structure == GENERAL:
+        return a
+    complete = {"triangular": triangle, "symmetric": symmetric}.get(structure.kind, hermitian)
+    return complete(gpu, a, structure.lower)
+
+
+def _solver(gpu: Gpu, a: DeviceArray, structure: Structure) -> Solver:
+    if structure != GENERAL:
+        require_scaled(gpu, a)
+    if structure.kind == "triangular":
+        require_invertible(a)
+        return partial(substitute, gpu, a, lower=structure.lower)
+    if structure.kind in ("definite", "hermitian"):
+        factor = cholesky.try_factor(gpu, a)
+        if factor is not None:
+            return lambda b, trans=0: cholesky.solve_with(gpu, factor, b)
+        require(structure.kind == "hermitian", cholesky.INDEFINITE)
+    factors = lu.factor(gpu, a)
+    return partial(factors.solve, gpu, order=factors.row_order(gpu))
+
+
+def _inverse_norm(gpu: Gpu, a: DeviceArray, solve: Solver) -> DeviceArray:
+    """Hager and Higham's estimate of the inverse's 1-norm, which LAPACK's `gecon` uses too."""
+    xp, (count, n, _) = gpu.xp, a.shape
+    rows = xp.arange(n)[:, None]
+    alternating = ((1 - 2 * (rows % 2)) * (1 + rows / max(n - 1, 1))).astype(a.dtype)
+    estimate = norm1(solve(xp.broadcast_to(alternating, (count, n, 1)))) * (2 / (3 * n))
+    x, best = xp.full((count, n, 1), 1 / n, a.dtype), 0
+    for _ in range(5):
+        y = solve(x)
+        found = norm1(y)
+        if not (found > best).any():
+            break
+        best = xp.maximum(found, best)
+        signs = xp.where(y == 0, a.dtype.type(1), y / abs(y))
+        x = (rows == abs(solve(signs, trans=2)).argmax(1)[:, None]).astype(a.dtype)
+    return xp.maximum(estimate, best)
+
+
+def _reciprocal_condition(gpu: Gpu, a: DeviceArray, solve: Solver) -> DeviceArray:
+    """Each member's estimate or, if all are far above epsilon, a cheaper and higher one."""
+    size, z = norm1(a), probe(gpu, a)
+    bound = 1 / (size * norm1(solve(z)))
+    if (bound > _PROBE_MARGIN * a.shape[1] ** 0.5 * float(np.finfo(a.dtype).eps)).all():
+        return bound
+    return 1 / (size * _inverse_norm(gpu, a, solve))
+
+
+def solve(
+    a: np.ndarray,
+    b: np.ndarray | None,
+    dtype: np.dtype,
+    structure: Structure = GENERAL,
+    *,
+    transpose: bool = False,
+    with_condition: bool = False,
+) -> Job:
+    """The solution or, without `b`, the inverse; then the reciprocal condition, if asked for."""
+    is_unknown = structure.kind == "unknown"
+    host = a
+
+    def prepared(gpu: Gpu, a: DeviceArray) -> tuple[DeviceArray, Structure]:
+        if not is_unknown:
+            return _as_structured(gpu, a, structure), structure
+        for candidate in _possible_structures(host):
+            if (_as_structured(gpu, a, candidate) == a).all():
+                return a, candidate
+        return a, GENERAL
+
+    def compute(gpu: Gpu, a: DeviceArray, *b: DeviceArray) -> list[DeviceArray]:
+        a, found = prepared(gpu, a)
+        if transpose:
+            a = transposed(a)
+            found = found._replace(lower=not found.lower) if found != GENERAL else found
+        solver = _solver(gpu, a, found)
+        if b:
+            require_scaled(gpu, b[0])
+            x = solver(b[0])
+            return [x, _reciprocal_condition(gpu, a, solver)] if with_condition else [x]
+        x = solver(identity(gpu, a))
+        if found.kind in ("definite", "hermitian", "symmetric"):
+            # Averaging makes it exactly symmetric, as on the CPU.
+            x = (x + (transposed(x) if found.kind == "symmetric" else adjoint(x))) / 2
+        return [x, 1 / (norm1(a) * norm1(x))] if with_condition else [x]
+
+    n = a.shape[-1]
+    condition = [((), real_of(dtype))] if with_condition else []
+    if b is None:
+        return lu.lu_job("inv", compute, [a], [((n, n), dtype), *condition], dtype, n)
+    b, trailing = as_columns(b)
+    results = [((n, *trailing), dtype), *condition]
+    return lu.lu_job("solve", compute, [a, b], results, dtype, b.shape[-1])._replace(scratch=3)

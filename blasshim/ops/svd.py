@@ -1,0 +1,169 @@
+"""The singular value decomposition, from a Hermitian eigenproblem.
+
+Eigenvectors V make the columns of A V nearly orthogonal. In A V = Q R, the leading rows of R are
+then diagonal to rounding: those singular values are final, and the rest of R is a smaller
+problem of the same kind. Since R is measured, the result is backward stable at any rank.
+
+V comes from A^H A where that resolves most singular values, and else from the polar factor,
+which costs twice as much and resolves them all. All of it runs in double precision.
+"""
+
+import numpy as np
+
+from blasshim.device.interface import DeviceArray, Gpu
+from blasshim.ops import eigh, polar
+from blasshim.ops.checks import is_orthonormal, is_product, require, require_scaled_columns
+from blasshim.ops.job import Compute, Job, Shape, double_of, matrix_job, real_of
+from blasshim.ops.matrices import (
+    adjoint,
+    diagonal,
+    identity,
+    probe,
+    squared_norms,
+    transposed,
+    triangle,
+    with_diagonal,
+)
+from blasshim.ops.qr import INACCURATE, householder
+
+Factors = tuple[DeviceArray, DeviceArray, DeviceArray]
+"""U, the singular values and V (not its adjoint)."""
+
+_EPSILON = float(np.finfo(float).eps)
+# A^H A resolves eigenvalues down to this share of its norm.
+_RESOLUTION = 1e-8
+_UNRESOLVED_SHARE = 0.3
+# Up to this angle, a second-order rotation is orthogonal to rounding.
+_SMALL_ANGLE = 2e-6
+
+
+def _is_mostly_resolved(gpu: Gpu, gram: DeviceArray) -> bool:
+    """Counts the eigenvalues below a shift by a stochastic trace of the shifted inverse."""
+    shift = _RESOLUTION * squared_norms(gram) ** 0.5 + 1e-200
+    factor, _ = gpu.potrf(with_diagonal(gpu, gram, gram + shift[:, None, None]))
+    z = probe(gpu, gram)
+    below = shift * squared_norms(gpu.trsm(factor, z, lower=True)) / squared_norms(z)
+    return bool(below.mean() < _UNRESOLVED_SHARE)
+
+
+def _descending_vectors(gpu: Gpu, a: DeviceArray) -> DeviceArray:
+    _, v, info = gpu.syevd(-a, True)
+    require(info == 0, "the GPU's eigenvalue iteration did not converge")
+    return v
+
+
+def _refined(gpu: Gpu, a: DeviceArray, v: DeviceArray) -> DeviceArray:
+    """V after one simultaneous Jacobi step, which undoes most of what squaring A lost."""
+    b = gpu.matmul(a, v)
+    gram = gpu.matmul(adjoint(b), b)
+    squares = diagonal(gram).real
+    gaps = squares[:, None, :] - squares[:, :, None]
+    angles = triangle(gpu, gpu.xp.where(abs(gram) < _SMALL_ANGLE * abs(gaps), gram / gaps, 0), True)
+    angles = angles - adjoint(angles)
+    return v + gpu.matmul(v, angles + gpu.matmul(angles, angles) / 2)
+
+
+def _orthogonalised(gpu: Gpu, b: DeviceArray, columns: int) -> tuple[DeviceArray, DeviceArray]:
+    """Q and R; by Cholesky if the columns are almost orthogonal already, where that is stable."""
+    if columns == b.shape[2]:
+        gram = gpu.matmul(adjoint(b), b)
+        lengths = diagonal(gram).real ** 0.5
+        cosines = gram / (lengths[:, :, None] * lengths[:, None, :]) - identity(gpu, gram)
+        if ((squared_norms(cosines) < 0.01) & (lengths.min(1) > 1e-100)).all():
+            factor = triangle(gpu, gpu.potrf(gram)[0], True)
+            return adjoint(gpu.trsm(factor, adjoint(b), lower=True)), adjoint(factor)
+    return householder(gpu, b, columns)
+
+
+def _final_rows(gpu: Gpu, r: DeviceArray, tolerance: DeviceArray) -> int:
+    """How many leading rows of R are diagonal to within `tolerance`, in every member."""
+    beside = (abs(with_diagonal(gpu, r, r.dtype.type(0))) ** 2).sum(2) ** 0.5
+    is_open = (beside > tolerance[:, None]).any(0)
+    return int(is_open.argmax()) if is_open.any() else r.shape[1]
+
+
+def _tall(
+    gpu: Gpu, a: DeviceArray, columns: int, tolerance: DeviceArray | None, may_square: bool
+) -> Factors:
+    """Unsorted factors with `columns` columns of U; the values may have any sign or phase."""
+    xp, (_, m, n) = gpu.xp, a.shape
+    scale = abs(a).max(1).max(1)
+    scale = xp.where(scale > 0, scale, 1)
+    a = a / scale[:, None, None]
+    gram = gpu.matmul(adjoint(a), a)
+    squares = may_square and _is_mostly_resolved(gpu, gram)
+    if squares:
+        v = _refined(gpu, a, _descending_vectors(gpu, gram))
+    else:
+        square = a if m == n else triangle(gpu, gpu.geqrf(a)[0][:, :n], False)
+        bound = xp.maximum(squared_norms(gram) ** 0.25, 1)[:, None, None]
+        v = _descending_vectors(gpu, polar.hermitian_factor(gpu, square / bound))
+    del gram
+    u, r = _orthogonalised(gpu, gpu.matmul(a, v), columns)
+    r = r * scale[:, None, None]
+    values = diagonal(r).copy()
+    if tolerance is None:
+        tolerance = _EPSILON * (3 + n**0.5 / 2) * abs(values).max(1)
+    final = _final_rows(gpu, r, tolerance) if squares else n
+    if final < n:
+        rest = _tall(gpu, r[:, final:, final:], n - final, tolerance, may_square=final > n // 2)
+        u[:, :, final:n] = gpu.matmul(u[:, :, final:n], rest[0])
+        values[:, final:] = rest[1]
+        v[:, :, final:] = gpu.matmul(v[:, :, final:], rest[2])
+    return u, values, v
+
+
+def decompose(gpu: Gpu, a: DeviceArray, full: bool = False) -> Factors:
+    """Checked factors, with the singular values in descending order."""
+    xp, (_, m, n) = gpu.xp, a.shape
+    if m < n:
+        v, s, u = decompose(gpu, adjoint(a), full)
+        return u, s, v
+    require_scaled_columns(gpu, a)
+    require_scaled_columns(gpu, transposed(a))
+    u, values, v = _tall(gpu, a, m if full else n, None, may_square=True)
+    s = abs(values)
+    v = v * xp.where(s > 0, values / s, 1).conj()[:, None, :]
+    if (s[:, 1:] > s[:, :-1]).any():
+        order = xp.argsort(-s, axis=1)
+        s = xp.take_along_axis(s, order, 1)
+        u[:, :, :n] = xp.take_along_axis(u[:, :, :n], order[:, None, :], 2)
+        v = xp.take_along_axis(v, order[:, None, :], 2)
+    is_unitary = is_orthonormal(gpu, u) and is_orthonormal(gpu, v)
+    require(is_unitary and is_product(gpu, a, u[:, :, :n], s[:, :, None] * adjoint(v)), INACCURATE)
+    return u, s, v
+
+
+def svd_job(
+    op: str,
+    compute: Compute,
+    operands: list[np.ndarray],
+    results: list[tuple[Shape, np.dtype]],
+    dtype: np.dtype,
+    extra_flops: float = 0,
+) -> Job:
+    """A job that decomposes its first operand."""
+    k, m = sorted(operands[0].shape[-2:])
+    require(k <= eigh.LARGEST, f"cuSOLVER's eigensolver is unreliable beyond size {eigh.LARGEST}")
+    flops, steps = k * k * (6 * m + 14 * k) + extra_flops, 1500 + 12 * k + k * k / 200
+    return matrix_job(
+        op, compute, operands, results, double_of(dtype), flops=flops, steps=steps, scratch=6
+    )
+
+
+def svd(a: np.ndarray, dtype: np.dtype, *, vectors: bool, full: bool) -> Job:
+    m, n = a.shape[-2:]
+    k = min(m, n)
+    if not vectors:
+        results: list[tuple[Shape, np.dtype]] = [((k,), real_of(dtype))]
+        job = svd_job("svdvals", lambda gpu, a: [decompose(gpu, a)[1]], [a], results, dtype)
+        return job._replace(scratch=14)
+
+    def compute(gpu: Gpu, a: DeviceArray) -> list[DeviceArray]:
+        u, s, v = decompose(gpu, a, full)
+        return [u, s, adjoint(v)]
+
+    u_shape, vh_shape = ((m, m), (n, n)) if full else ((m, k), (k, n))
+    results = [(u_shape, dtype), ((k,), real_of(dtype)), (vh_shape, dtype)]
+    completion = 4 * m * n * (max(m, n) - k) if full else 0
+    return svd_job("svd", compute, [a], results, dtype, completion)._replace(has_fixed_route=True)

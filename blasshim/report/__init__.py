@@ -1,0 +1,1 @@
+"""What users read: the profile, the crossovers and the doctor."""

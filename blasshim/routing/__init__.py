@@ -1,0 +1,1 @@
+"""CPU or GPU, and why: the cost model, its calibration and the record of each decision."""

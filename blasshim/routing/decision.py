@@ -1,0 +1,171 @@
+"""Decides each call's route from predicted costs."""
+
+from math import inf
+from typing import NamedTuple
+
+from blasshim.device import residency, startup
+from blasshim.device.residency import Sighting
+from blasshim.ops.execution import Reuse, download_size, upload_sizes, wire_dtype
+from blasshim.ops.job import Job
+from blasshim.routing import costs, machine, model
+from blasshim.routing.calibration import Load
+from blasshim.routing.forcing import forced_route
+from blasshim.routing.overrides import crossovers
+
+# A verdict for the CPU stands for this much CPU time, so that deciding costs about 1% of it.
+_SNOOZE_SECONDS = 8e-3
+LONGEST_SNOOZE = 1000
+
+
+class Route(NamedTuple):
+    is_gpu: bool
+    reason: str
+    reuse: Reuse = ()
+    snooze: int = 0
+    """How many more calls like this one may stay on the CPU unasked."""
+
+
+_savings_given_up = 0.0
+_fixed_routes: dict[tuple[object, ...], Route] = {}
+
+
+def forget_routes() -> None:
+    _fixed_routes.clear()
+
+
+def load_of(job: Job, library: str) -> Load:
+    largest = max(job.operands, key=lambda operand: operand.size)
+    flags = largest.flags
+    layout = "C" if flags.c_contiguous else "F" if flags.f_contiguous else "strided"
+    dtype, is_double = wire_dtype(largest, job).char, job.dtype.char in "dD"
+    uploaded = sum(upload_sizes(job))
+    return Load(job.work, library, dtype, is_double, layout, uploaded, download_size(job))
+
+
+def choose(op: str, job: Job, load: Load, threads: int | None) -> Route:
+    """`threads` are the CPU's, if not the BLAS's. May start the GPU."""
+    forced, crossover = forced_route(), crossovers().get(op)
+    if forced == "cpu":
+        return Route(False, "inside blasshim.cpu()")
+    if crossover == inf:
+        return Route(False, f"{op} is switched off", snooze=LONGEST_SNOOZE)
+    if failure := startup.failure():
+        return Route(False, failure, snooze=LONGEST_SNOOZE)
+    try:
+        if forced == "gpu":
+            return _unconditionally(job, "forced")
+        if crossover is None:
+            return _by_shape(job, load) if job.has_fixed_route else _by_cost(job, load, threads)
+        if costs.size_of(job.work) >= crossover:
+            return _unconditionally(job, f"at or above the set crossover, {crossover:g}")
+        return Route(False, f"below the set crossover, {crossover:g}", snooze=LONGEST_SNOOZE)
+    except startup.Unavailable as error:
+        return Route(False, str(error))
+
+
+def _sightings(job: Job) -> list[Sighting | None]:
+    device = startup.running()
+    found: list[Sighting | None] = []
+    by_owner: dict[int, Sighting | None] = {}
+    for operand in job.operands:
+        key = id(residency.owner_of(operand))
+        if operand.dtype != wire_dtype(operand, job) or not residency.is_viewable(operand):
+            found.append(None)
+            continue
+        if key not in by_owner:
+            by_owner[key] = residency.sight(operand, device.card if device else None)
+        found.append(by_owner[key])
+    return found
+
+
+def _is_cheap_to_hold(seen: Sighting, size: int) -> bool:
+    """A call that goes to the GPU anyway makes the copy, unless it needs just a part of it."""
+    if seen.copy is not None or seen.buffer.sealed:
+        return True
+    seen.buffer.seconds_lost += size / model.current().rates.upload_bytes
+    return seen.is_proven and seen.buffer.seconds_lost >= _upload_seconds(seen)
+
+
+def _upload_seconds(seen: Sighting) -> float:
+    return seen.owner.nbytes / model.current().rates.upload_bytes
+
+
+def _held(job: Job, sightings: list[Sighting | None]) -> Reuse:
+    return [
+        seen if seen is not None and _is_cheap_to_hold(seen, operand.nbytes) else None
+        for seen, operand in zip(sightings, job.operands)
+    ]
+
+
+def _unconditionally(job: Job, reason: str) -> Route:
+    startup.start()
+    return Route(True, reason, _held(job, _sightings(job)))
+
+
+def _compared(cpu: float, gpu: float) -> Route:
+    figures = f"predicted {cpu * 1e3:.3g} ms on the CPU, {gpu * 1e3:.3g} ms on the GPU"
+    if gpu < cpu:
+        return Route(True, f"the GPU is faster: {figures}")
+    snooze = min(LONGEST_SNOOZE, int(_SNOOZE_SECONDS / cpu))
+    return Route(False, f"the CPU is faster: {figures}", snooze=snooze)
+
+
+def _start() -> None:
+    model.ensure_measured(startup.start())
+
+
+def _by_shape(job: Job, load: Load) -> Route:
+    """Threads, layout, residency and start-up must not change this route."""
+    key = (load.work, load.library, load.dtype)
+    if key not in _fixed_routes:
+        load = load._replace(layout="C")
+
+        def verdict() -> Route:
+            current = model.current()
+            return _compared(*current.seconds(load, current.rates.threads))
+
+        if verdict().is_gpu:
+            _start()
+        _fixed_routes.setdefault(key, verdict())
+    route = _fixed_routes[key]
+    return _unconditionally(job, route.reason) if route.is_gpu else route
+
+
+def _by_cost(job: Job, load: Load, threads: int | None) -> Route:
+    global _savings_given_up
+    current = model.current()
+    cpu, gpu = current.seconds(load, threads or machine.blas_threads())
+    route = best = _compared(cpu, gpu)
+    sightings: list[Sighting | None] = []
+    if gpu * current.share_without_upload(load, load.uploaded) < cpu:
+        sightings = _sightings(job)
+    reused = [(seen, size) for seen, size in zip(sightings, upload_sizes(job)) if seen is not None]
+    best_gpu = gpu
+    if reused:
+        held = sum(size for seen, size in reused if seen.copy is not None)
+        route = _compared(cpu, gpu * current.share_without_upload(load, held))
+        best_gpu *= current.share_without_upload(load, sum(size for _, size in reused))
+        best = _compared(cpu, best_gpu)
+    if not best.is_gpu:
+        return route
+    snooze = int(_SNOOZE_SECONDS / cpu)
+    saving = (cpu - best_gpu) * (1 + snooze)
+    if startup.running() is None:
+        _savings_given_up += saving
+        if _savings_given_up < costs.START_SECONDS:
+            reason = startup.missing_part() or "the savings so far would not repay starting the GPU"
+            return Route(False, reason, snooze=snooze)
+        _start()
+        return _by_cost(job, load, threads)
+    model.ensure_measured(startup.start())
+    if route.is_gpu:
+        return route._replace(reuse=_held(job, sightings))
+    # Only a resident copy would win. Make it once going without has cost as much as it does.
+    missing = {id(seen.buffer): seen for seen, _ in reused if seen.copy is None}.values()
+    for seen in missing:
+        seen.buffer.seconds_lost += saving
+    if all(
+        seen.buffer.sealed or seen.buffer.seconds_lost >= _upload_seconds(seen) for seen in missing
+    ):
+        return Route(True, "the operand is being reused, so it moves to the GPU", sightings)
+    return route._replace(snooze=snooze)

@@ -1,0 +1,36 @@
+"""The tests run on the real GPU where there is one, and else on the double."""
+
+import os
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+for variable in [name for name in os.environ if name.startswith("BLASSHIM")]:
+    del os.environ[variable]
+CACHE = tempfile.TemporaryDirectory()
+os.environ["XDG_CACHE_HOME"] = CACHE.name
+
+pytest.register_assert_rewrite("tests.parity")
+
+from tests import double  # noqa: E402
+
+double.install_unless_there_is_a_gpu()
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_report_header():
+    return f"device: {'real GPU' if double.HAS_GPU else 'test double'}"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("real_gpu") and not double.HAS_GPU:
+        pytest.skip("needs a real GPU")

@@ -1,0 +1,185 @@
+"""A NumPy-backed card, so that everything above blasshim.device.cuda runs without a GPU."""
+
+from contextlib import contextmanager
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from blasshim.device import startup
+
+
+def each(function, *stacks):
+    results = [function(*members) for members in zip(*stacks)]
+    return tuple(np.stack(parts) for parts in zip(*results))
+
+
+def bytes_of(array):
+    assert array.flags.c_contiguous
+    return array.reshape(-1).view(np.uint8)
+
+
+class Namespace:
+    """NumPy, with allocations that can be made to fail and that hold no accidental zeros."""
+
+    def __init__(self, card):
+        self._card = card
+
+    def __getattr__(self, name):
+        return getattr(np, name)
+
+    def empty(self, shape, dtype):
+        self._card.step("allocate")
+        array = np.empty(shape, dtype)
+        bytes_of(array)[:] = 0xFF
+        return array
+
+
+class Gpu:
+    def __init__(self, card):
+        self._step, self.xp = card.step, Namespace(card)
+
+    def put(self, host):
+        self._step("upload")
+        assert host.flags.c_contiguous
+        return host.copy()
+
+    def get(self, array, host):
+        self._step("download")
+        bytes_of(host)[:] = bytes_of(array)
+
+    def view(self, memory, offset, like):
+        return np.ndarray(like.shape, like.dtype, memory, offset, like.strides)
+
+    def synchronize(self):
+        pass
+
+    def cast(self, a, dtype):
+        return a.astype(dtype, copy=False)
+
+    def total(self, a):
+        return float(abs(a.real).sum() + abs(a.imag).sum())
+
+    def matmul(self, a, b):
+        self._step("compute")
+        assert a.dtype == b.dtype and a.ndim == b.ndim == 3 and len(a) == len(b)
+        return np.ascontiguousarray(a @ b)
+
+    def trsm(self, t, b, *, lower, unit=False):
+        self._step("compute")
+        assert t.dtype == b.dtype and len(t) == len(b)
+        trsm = blas.get_blas_funcs("trsm", (t,))
+        return each(lambda t, b: (trsm(1, t, b, lower=lower, diag=unit),), t, b)[0]
+
+    def getrf(self, a):
+        self._step("compute")
+        lu, swaps, _ = each(lapack.get_lapack_funcs("getrf", (a,)), a)
+        return lu, swaps.astype(np.int64)
+
+    def row_order(self, swaps, rows):
+        order = np.tile(np.arange(rows), (len(swaps), 1))
+        for member, member_swaps in zip(order, swaps.tolist()):
+            for here, there in enumerate(member_swaps):
+                member[here], member[there] = member[there], member[here]
+        return order
+
+    def potrf(self, a):
+        self._step("compute")
+        potrf = lapack.get_lapack_funcs("potrf", (a,))
+        return each(lambda a: potrf(a, lower=1, clean=0), a)
+
+    def geqrf(self, a):
+        self._step("compute")
+        geqrf = lapack.get_lapack_funcs("geqrf", (a,))
+        return each(lambda a: geqrf(a, lwork=64 * a.shape[1])[:2], a)
+
+    def orgqr(self, packed, tau, columns):
+        orgqr = lapack.get_lapack_funcs("orgqr", (packed,))
+        q = np.zeros((*packed.shape[:2], columns), packed.dtype)
+        q[:, :, : tau.shape[1]] = packed[:, :, : tau.shape[1]]
+        return each(lambda q, tau: orgqr(q, tau, lwork=64 * columns)[:1], q, tau)[0]
+
+    def syevd(self, a, vectors):
+        self._step("compute")
+        evd = lapack.get_lapack_funcs("heevd" if a.dtype.kind == "c" else "syevd", (a,))
+        w, v, info = each(lambda a: evd(a, compute_v=vectors, lower=1), a)
+        return w, -v, info  # other signs than the CPU's, as on a real card
+
+    def geev(self, a, vectors):
+        self._step("compute")
+        geev = lapack.get_lapack_funcs("geev", (a,))
+        *parts, _, v, info = each(lambda a: geev(a, compute_vl=0, compute_vr=vectors), a)
+        return parts[0] + 1j * parts[1] if len(parts) == 2 else parts[0], v, info
+
+    def fft(self, x, kind, length, forward):
+        self._step("compute")
+        assert x.dtype.kind == ("f" if kind == "r2c" else "c")
+        if kind == "r2c":
+            return np.fft.rfft(x)
+        if kind == "c2c":
+            return np.fft.fft(x) if forward else np.fft.ifft(x, norm="forward")
+        assert not x[..., 0].imag.any(), "cuFFT does not ignore an imaginary DC term"
+        y = np.fft.irfft(x, length, norm="forward")
+        x[...] = np.nan
+        return y
+
+
+class Channel:
+    def __init__(self, card, size):
+        self._card, self.staging = card, np.empty(size, np.uint8)
+
+    def send(self, array, offset, size):
+        self._card.step("upload")
+        bytes_of(array)[offset : offset + size] = self.staging[:size]
+
+    def receive(self, array, offset, size):
+        self._card.step("download")
+        self.staging[:size] = bytes_of(array)[offset : offset + size]
+
+
+class Card:
+    name = "test double"
+    memory_limit = 4 << 30
+    healthy = True
+
+    def step(self, name):
+        """Tests replace this to inject failures."""
+
+    @contextmanager
+    def session(self):
+        with np.errstate(all="ignore"):
+            yield Gpu(self)
+
+    def channel(self, size):
+        return Channel(self, size)
+
+    def memory_held(self):
+        return 0
+
+    def memory_free(self):
+        return self.memory_limit
+
+    def release(self):
+        pass
+
+    def has_pinned(self, addresses):
+        return False
+
+    def is_out_of_memory(self, error):
+        return isinstance(error, MemoryError)
+
+    def is_healthy(self):
+        return self.healthy
+
+
+HAS_GPU = startup.missing_part() is None
+
+
+def install():
+    startup.has_driver = lambda: True
+    startup.missing_part = lambda: None
+    startup.open_card = Card
+
+
+def install_unless_there_is_a_gpu():
+    if not HAS_GPU:
+        install()
