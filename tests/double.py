@@ -59,6 +59,13 @@ class Gpu:
     def total(self, a):
         return float(abs(a.real).sum() + abs(a.imag).sum())
 
+    def reduce(self, kind, a, axis=None):
+        axis = (1, 2) if axis is None else axis
+        if kind.startswith("total"):
+            return a.sum(axis) if kind == "total_sum" else a.prod(axis)
+        sizes = abs(a.astype(complex)) ** (2 if kind == "square_sum" else 1)
+        return sizes.max(axis) if kind == "abs_max" else sizes.sum(axis)
+
     def matmul(self, a, b):
         self._step("compute")
         assert a.dtype == b.dtype and a.ndim == b.ndim == 3 and len(a) == len(b)
@@ -102,7 +109,8 @@ class Gpu:
         self._step("compute")
         evd = lapack.get_lapack_funcs("heevd" if a.dtype.kind == "c" else "syevd", (a,))
         w, v, info = each(lambda a: evd(a, compute_v=vectors, lower=1), a)
-        return w, -v, info  # other signs than the CPU's, as on a real card
+        # Other signs than the CPU's, as on a real card, but for unit vectors.
+        return w, np.where(abs(v).max(1, keepdims=True) == 1, v, -v), info
 
     def geev(self, a, vectors):
         self._step("compute")

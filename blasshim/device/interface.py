@@ -17,7 +17,8 @@ class Gpu(Protocol):
     """A stream and its library handles, used by one thread at a time."""
 
     xp: Any
-    """The array namespace. Its arithmetic may flush single-precision subnormals to zero."""
+    """The array namespace. Its arithmetic may flush single-precision subnormals to zero, and its
+    reductions are slow to compile: use `reduce`."""
 
     def put(self, host: np.ndarray) -> DeviceArray:
         """Upload a small C-contiguous array."""
@@ -35,6 +36,13 @@ class Gpu(Protocol):
 
     def total(self, a: DeviceArray) -> float:
         """The sum of the real and imaginary parts' magnitudes; finite only if all of them are."""
+
+    def reduce(self, kind: str, a: DeviceArray, axis: int | None = None) -> DeviceArray:
+        """Along an axis, or over each member of a stack.
+
+        "abs_sum", "square_sum" and "abs_max" give float64, and count subnormals.
+        "total_sum" and "total_product" keep the dtype.
+        """
 
     def matmul(self, a: DeviceArray, b: DeviceArray) -> DeviceArray: ...
 

@@ -2,7 +2,7 @@
 
 import mmap
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -29,14 +29,19 @@ def address(host: np.ndarray) -> int:
     return host.__array_interface__["data"][0]
 
 
-def memory_order(array: np.ndarray | DeviceArray) -> list[int]:
+@lru_cache(maxsize=1024)
+def _descending(strides: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
+
+
+def memory_order(array: np.ndarray | DeviceArray) -> tuple[int, ...]:
     """The axes from the slowest to the fastest."""
-    strides = array.strides
-    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+    return _descending(array.strides)
 
 
-def inverse(order: list[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
+@cache
+def inverse(order: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
 def without_repeats(array: np.ndarray | DeviceArray) -> np.ndarray | DeviceArray:
@@ -48,8 +53,9 @@ def without_repeats(array: np.ndarray | DeviceArray) -> np.ndarray | DeviceArray
 
 def identity(host: np.ndarray) -> tuple[object, ...]:
     """Equal for views of the same elements, such as X and X.T."""
-    axes = ((host.strides[axis], host.shape[axis]) for axis in memory_order(host))
-    return address(host), host.dtype, *((step, n) for step, n in axes if step and n > 1)
+    packed = without_repeats(host)
+    packed = packed.transpose(memory_order(packed)).squeeze()
+    return address(host), host.dtype, packed.shape, packed.strides
 
 
 class Transfers:

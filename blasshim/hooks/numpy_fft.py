@@ -25,7 +25,9 @@ def _call(a: Any, s: Any, axes: Any, norm: Any, out: Any, kind: str, forward: bo
         letter = common_dtype(a).char
         result = (job.results[0].shape, letter.lower() if kind == "c2r" else letter.upper())
         fits = (operand(out).shape, out.dtype.char) == result and out.flags.writeable
-        require(fits and (s is None or len(axes) == 1), "out= is not simply the result's place")
+        # NumPy also puts each step's result there, unless the last step is the real one.
+        is_steady = kind == "c2r" or lengths[:-1] == default_lengths(a, axes, kind)[:-1]
+        require(fits and is_steady, "out= is not simply the result's place")
     return Call(job, out=out, threads=1)
 
 

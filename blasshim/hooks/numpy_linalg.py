@@ -1,5 +1,6 @@
 """numpy.linalg. `matrix_rank`, `cond` and the 2-norm call the functions here."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -85,7 +86,7 @@ def svdvals(x: Any, /, *, signature: Any = None) -> Job:
     return svd(x, compute_uv=False)
 
 
-if np.lib.NumpyVersion(np.__version__) >= "2.5.0":  # `cond` calls this one directly
+if hasattr(sys.modules["numpy.linalg._linalg"], "_cond_svdvals"):  # which skips `svd`
     hook("numpy.linalg._umath_linalg.svd", "svd")(svdvals)
 
 

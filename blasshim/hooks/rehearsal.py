@@ -42,7 +42,7 @@ class _Miniature(NamedTuple):
         packed[-1] *= step
         memory = np.zeros(prod(packed) * self.dtype.itemsize + 1, np.uint8)
         array = np.ndarray(packed, self.dtype, memory, int(not self.is_aligned))[..., ::step]
-        array = array.transpose(inverse(list(self.order)))
+        array = array.transpose(inverse(self.order))
         if array.ndim > 1 and not self.is_zero:
             array[...] = (
                 4 * np.eye(distinct[-2], distinct[-1]) + 1
@@ -76,7 +76,7 @@ class Rehearsal(NamedTuple):
                 if dtype.char not in "fdFDil":
                     raise Decline(f"{dtype} is not computed on the GPU")
                 dtype = complex_of(dtype) if result.dtype.kind == "c" else dtype
-                order = tuple(memory_order(leaf)) if leaf.ndim == len(result.shape) else None
+                order = memory_order(leaf) if leaf.ndim == len(result.shape) else None
                 results[position] = Result(result.shape, dtype, order)
         return job._replace(results=tuple(results))
 
@@ -107,17 +107,18 @@ class Rehearsal(NamedTuple):
 
     def assemble(self, values: Sequence[Any]) -> Any:
         """The function's result. Leaves beyond `values`, such as `info`, are the rehearsal's."""
-        remaining = iter(values)
+        return _like(self.template.result, iter(values))
 
-        def like(model: Any) -> Any:
-            if isinstance(model, tuple | list):
-                items = [like(item) for item in model]
-                return type(model)(*items) if hasattr(model, "_fields") else type(model)(items)
-            value = next(remaining, model.copy() if isinstance(model, np.ndarray) else model)
-            is_scalar = isinstance(value, np.ndarray) and not isinstance(model, np.ndarray)
-            return type(model)(value[()]) if is_scalar and not value.ndim else value
 
-        return like(self.template.result)
+def _like(model: Any, values: Iterator[Any]) -> Any:
+    if isinstance(model, tuple | list):
+        items = [_like(item, values) for item in model]
+        return type(model)(*items) if hasattr(model, "_fields") else type(model)(items)
+    if isinstance(model, np.ndarray):
+        value = next(values, None)
+        return model.copy() if value is None else value
+    value = next(values, model)
+    return type(model)(value[()]) if isinstance(value, np.ndarray) and not value.ndim else value
 
 
 def _leaves(value: Any) -> Iterator[Any]:
@@ -158,7 +159,7 @@ def rehearse(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Re
             numbers[id(array)],
             tuple([sizes.index(n) + 1 for n in array.shape]),
             array.dtype,
-            tuple(memory_order(array)),
+            memory_order(array),
             flags.forc,
             flags.aligned,
             flags.writeable,
@@ -168,6 +169,14 @@ def rehearse(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Re
 
     template = _template(function, _mapped(arguments, describe), tuple(kwargs))
     return Rehearsal(template, list(operands.values()))
+
+
+def _lies_in(leaf: Any, operand: np.ndarray) -> bool:
+    """Whether `leaf` is the operand, or a leading block of it."""
+    if not isinstance(leaf, np.ndarray) or (leaf.ndim, leaf.dtype) != (operand.ndim, operand.dtype):
+        return False
+    steps = zip(leaf.shape, leaf.strides, operand.strides)
+    return address(leaf) == address(operand) and all(n == 1 or a == b for n, a, b in steps)
 
 
 class _Option(NamedTuple):
@@ -189,14 +198,7 @@ def _template(function: Any, described: Any, names: tuple[str, ...]) -> Template
     result = function(*args, **dict(zip(names, values)))
     leaves = list(_leaves(result))
 
-    def home(leaf: Any) -> int | None:
-        if not isinstance(leaf, np.ndarray):
-            return None
-        place = (address(leaf), leaf.strides, leaf.dtype)
-        matches = (n for n, x in operands.items() if (address(x), x.strides, x.dtype) == place)
-        return next(matches, None)
-
-    homes = list(map(home, leaves))
+    homes = [next((n for n, x in operands.items() if _lies_in(leaf, x)), None) for leaf in leaves]
     is_operand = [n is not None and leaf is operands[n] for n, leaf in zip(homes, leaves)]
     spoilt = [n for n, x in operands.items() if x.flat[0] != corners[n] and n not in homes]
     return Template(result, leaves, homes, is_operand, spoilt)

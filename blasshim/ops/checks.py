@@ -6,8 +6,8 @@ import numpy as np
 
 from blasshim.device.interface import DeviceArray, Gpu
 from blasshim.device.transfer import without_repeats
-from blasshim.ops.job import Decline, double_of
-from blasshim.ops.matrices import adjoint, probe, squared_norms
+from blasshim.ops.job import Decline
+from blasshim.ops.matrices import conjugated, fetched, holds, probe, transposed
 
 # LAPACK rescales entries whose squares would overflow or vanish, and cuSOLVER may not.
 _MAGNITUDES = {"f": (1e-12, 1e16), "d": (1e-100, 1e100)}
@@ -17,8 +17,8 @@ NOT_FINITE = "an operand has a NaN or an infinity"
 BADLY_SCALED = "an operand's entries are extremely large or small"
 
 
-def require(condition: DeviceArray | bool, reason: str) -> None:
-    if not (condition if isinstance(condition, bool) else condition.all()):
+def require(condition: bool | np.bool, reason: str) -> None:
+    if not condition:
         raise Decline(reason)
 
 
@@ -26,26 +26,31 @@ def require_finite(gpu: Gpu, a: DeviceArray, reason: str = NOT_FINITE) -> None:
     require(isfinite(gpu.total(a)), reason)
 
 
+def _is_zero_or_above(gpu: Gpu, sizes: DeviceArray, least: float) -> bool:
+    return holds(gpu, (sizes == 0) | (sizes > least))
+
+
 def require_scaled(gpu: Gpu, a: DeviceArray) -> None:
     """Every member of the stack is finite, and zero or of moderate magnitude."""
     smallest, largest = _MAGNITUDES[a.dtype.char.lower()]
     a = without_repeats(a)
-    total = gpu.total(a)
+    total, least = gpu.total(a), smallest * (a.size // len(a))
     require(isfinite(total), NOT_FINITE)
-    require(total < largest, BADLY_SCALED)
-    least = smallest * (a.size // len(a))
-    if len(a) == 1:
-        require(total == 0 or total > least, BADLY_SCALED)
-    else:
-        totals = abs(gpu.cast(a, double_of(a.dtype))).sum(1).sum(1)
-        require((totals == 0) | (totals > least), BADLY_SCALED)
+    require(total < largest and not 0 < total <= least, BADLY_SCALED)
+    if len(a) > 1:
+        require(_is_zero_or_above(gpu, gpu.reduce("abs_sum", a), least), BADLY_SCALED)
 
 
-def require_scaled_columns(gpu: Gpu, a: DeviceArray) -> None:
-    """Also, no column is so small that a reflector's norm would underflow."""
+def can_be_squared(gpu: Gpu, sizes: DeviceArray, dtype: np.dtype) -> bool:
+    """Whether these magnitudes are numbers whose squares do not underflow in `dtype`."""
+    return _is_zero_or_above(gpu, sizes, _SMALLEST_LINE[dtype.char.lower()])
+
+
+def require_scaled_lines(gpu: Gpu, a: DeviceArray, axes: tuple[int, ...] = (1,)) -> None:
+    """Also, no column (axis 1) or row (2) is so small that a reflector's norm would underflow."""
     require_scaled(gpu, a)
-    sums = abs(gpu.cast(a, double_of(a.dtype))).sum(1)
-    require((sums == 0) | (sums > _SMALLEST_LINE[a.dtype.char.lower()]), BADLY_SCALED)
+    for axis in axes:
+        require(can_be_squared(gpu, gpu.reduce("abs_sum", a, axis), a.dtype), BADLY_SCALED)
 
 
 def negligible(a: DeviceArray) -> float:
@@ -53,15 +58,22 @@ def negligible(a: DeviceArray) -> float:
     return min(4 * max(a.shape[1:]) * float(np.finfo(a.dtype).eps), 1e-5)
 
 
-def is_rounding_error(error: DeviceArray, squared_scale: DeviceArray, size: int) -> bool:
-    tolerance = min(50 * max(size, 10) * float(np.finfo(error.dtype).eps), 1e-3)
-    return bool((squared_norms(error) ** 0.5 <= tolerance * squared_scale**0.5).all())
+def norms(gpu: Gpu, a: DeviceArray) -> np.ndarray:
+    """Each member's Frobenius norm, on the host."""
+    return np.sqrt(fetched(gpu, gpu.reduce("square_sum", a)))
+
+
+def is_rounding_error(error: np.ndarray, scale: np.ndarray | float, a: DeviceArray) -> bool:
+    """A loose bound, for catching a routine that has gone wrong on matrices like `a`."""
+    tolerance = min(50 * max(*a.shape[1:], 10) * float(np.finfo(a.dtype).eps), 1e-3)
+    return bool((error <= tolerance * scale).all())
 
 
 def is_orthonormal(gpu: Gpu, q: DeviceArray) -> bool:
     z = probe(gpu, q)
-    error = gpu.matmul(adjoint(q), gpu.matmul(q, z)) - z
-    return is_rounding_error(error, squared_norms(z), max(q.shape[1:]))
+    # Conjugating the vectors spares a copy of the matrix.
+    error = conjugated(gpu.matmul(transposed(q), conjugated(gpu.matmul(q, z)))) - z
+    return is_rounding_error(norms(gpu, error), q.shape[2] ** 0.5, q)
 
 
 def is_product(gpu: Gpu, a: DeviceArray, *factors: DeviceArray) -> bool:
@@ -69,4 +81,4 @@ def is_product(gpu: Gpu, a: DeviceArray, *factors: DeviceArray) -> bool:
     z = image = probe(gpu, a)
     for factor in reversed(factors):
         image = gpu.matmul(factor, image)
-    return is_rounding_error(gpu.matmul(a, z) - image, squared_norms(a), max(a.shape[1:]))
+    return is_rounding_error(norms(gpu, gpu.matmul(a, z) - image), norms(gpu, a), a)

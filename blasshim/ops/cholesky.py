@@ -5,7 +5,15 @@ import numpy as np
 from blasshim.device.interface import DeviceArray, Gpu
 from blasshim.ops.checks import negligible, require, require_scaled
 from blasshim.ops.job import Job, as_columns, matrix_job
-from blasshim.ops.matrices import adjoint, diagonal, hermitian, triangle, triangle_mask
+from blasshim.ops.matrices import (
+    adjoint,
+    diagonal,
+    fetched,
+    hermitian,
+    holds,
+    triangle,
+    triangle_mask,
+)
 from blasshim.ops.triangular import require_invertible, substitute, substitution_job
 
 INDEFINITE = "the matrix is not positive definite to working precision"
@@ -15,7 +23,7 @@ def try_factor(gpu: Gpu, a: DeviceArray) -> DeviceArray | None:
     """The lower factor, with anything above it, unless a member is not clearly definite."""
     factor, info = gpu.potrf(a)
     is_clear = diagonal(factor).real ** 2 > negligible(a) * diagonal(a).real
-    return factor if (is_clear & (info == 0)[:, None]).all() else None
+    return factor if holds(gpu, is_clear) and not fetched(gpu, info).any() else None
 
 
 def solve_with(gpu: Gpu, factor: DeviceArray, b: DeviceArray, lower: bool = True) -> DeviceArray:
@@ -55,7 +63,7 @@ def cho_solve(factor: np.ndarray, b: np.ndarray, dtype: np.dtype, lower: bool) -
 
     def compute(gpu: Gpu, factor: DeviceArray, b: DeviceArray) -> list[DeviceArray]:
         require_scaled(gpu, b)
-        require_invertible(factor)
+        require_invertible(gpu, factor)
         return [solve_with(gpu, factor, b, lower)]
 
     n = factor.shape[-1]

@@ -3,10 +3,10 @@
 import numpy as np
 
 from blasshim.device.interface import DeviceArray, Gpu
-from blasshim.ops.checks import is_rounding_error, require, require_scaled_columns
-from blasshim.ops.eigh import INACCURATE
+from blasshim.ops.checks import is_rounding_error, norms, require, require_scaled_lines
+from blasshim.ops.eigh import INACCURATE, require_converged
 from blasshim.ops.job import Job, Shape, complex_of, matrix_job
-from blasshim.ops.matrices import diagonal, probe, squared_norms
+from blasshim.ops.matrices import diagonal, holds, probe
 
 # cuSOLVER has no batched geev, and a loop over many small matrices always loses to the CPU.
 _LONGEST_LOOP = 64
@@ -14,11 +14,11 @@ _LARGE_MEMBER = 128
 _IMBALANCE = 1e4
 
 
-def _require_balanced(a: DeviceArray) -> None:
+def _require_balanced(gpu: Gpu, a: DeviceArray) -> None:
     """LAPACK balances rows against columns first, which matters where they differ greatly."""
-    rows, columns = abs(a).sum(2), abs(a).sum(1)
+    rows, columns = gpu.reduce("abs_sum", a, 2), gpu.reduce("abs_sum", a, 1)
     is_even = (rows < _IMBALANCE * columns) & (columns < _IMBALANCE * rows)
-    require(is_even | (rows == 0) | (columns == 0), "the matrix is badly balanced")
+    require(holds(gpu, is_even | (rows == 0) | (columns == 0)), "the matrix is badly balanced")
 
 
 def _unpacked(gpu: Gpu, w: DeviceArray, v: DeviceArray) -> DeviceArray:
@@ -35,18 +35,18 @@ def eig(a: np.ndarray, dtype: np.dtype, vectors: bool) -> Job:
     n = a.shape[-1]
 
     def compute(gpu: Gpu, a: DeviceArray) -> list[DeviceArray]:
-        require_scaled_columns(gpu, a)
-        _require_balanced(a)
+        require_scaled_lines(gpu, a)
+        _require_balanced(gpu, a)
         w, v, info = gpu.geev(a, vectors)
-        require(info == 0, "the GPU's eigenvalue iteration did not converge")
+        require_converged(gpu, info)
         if vectors:
             v = v if dtype.kind == "c" else _unpacked(gpu, w, v)
             z = probe(gpu, v)
             error = gpu.matmul(gpu.cast(a, v.dtype), gpu.matmul(v, z))
             error -= gpu.matmul(v, w[:, :, None] * z)
         else:
-            error = (w - diagonal(a)).sum(1)[:, None, None]
-        require(is_rounding_error(error, n * squared_norms(a), n), INACCURATE)
+            error = gpu.reduce("total_sum", w - diagonal(a), 1)[:, None, None]
+        require(is_rounding_error(norms(gpu, error), n**0.5 * norms(gpu, a), a), INACCURATE)
         return [w, v] if vectors else [w]
 
     require(

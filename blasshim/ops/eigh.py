@@ -8,12 +8,13 @@ from blasshim.ops.checks import (
     is_orthonormal,
     is_product,
     is_rounding_error,
+    norms,
     require,
     require_scaled,
-    require_scaled_columns,
+    require_scaled_lines,
 )
 from blasshim.ops.job import Job, Shape, matrix_job, real_of
-from blasshim.ops.matrices import adjoint, hermitian, squared_norms, triangle
+from blasshim.ops.matrices import adjoint, fetched, hermitian, holds, triangle
 from blasshim.ops.triangular import substitute
 
 INACCURATE = "the GPU's eigenvalues failed their accuracy check"
@@ -22,17 +23,20 @@ INACCURATE = "the GPU's eigenvalues failed their accuracy check"
 LARGEST = 22000
 
 
+def require_converged(gpu: Gpu, info: DeviceArray) -> None:
+    require(not fetched(gpu, info).any(), "the GPU's eigenvalue iteration did not converge")
+
+
 def decompose(gpu: Gpu, a: DeviceArray, vectors: bool) -> tuple[DeviceArray, DeviceArray]:
     """Checked eigenvalues and vectors of a stack with both triangles filled."""
     w, v, info = gpu.syevd(a, vectors)
-    require(info == 0, "the GPU's eigenvalue iteration did not converge")
-    require(w[:, 1:] >= w[:, :-1], INACCURATE)
+    require_converged(gpu, info)
+    require(holds(gpu, w[:, 1:] >= w[:, :-1]), INACCURATE)
     if vectors:
         is_right = is_orthonormal(gpu, v) and is_product(gpu, a, v * w[:, None, :], adjoint(v))
     else:
-        size = squared_norms(a)
-        error = size**0.5 - (w * w).sum(1) ** 0.5
-        is_right = is_rounding_error(error[:, None, None], size, a.shape[1])
+        size = norms(gpu, a)
+        is_right = is_rounding_error(abs(size - norms(gpu, w[:, None])), size, a)
     require(is_right, INACCURATE)
     return w, v
 
@@ -68,7 +72,7 @@ def eigh(
 ) -> Job:
     def compute(gpu: Gpu, a: DeviceArray, *b: DeviceArray) -> list[DeviceArray]:
         a = hermitian(gpu, a, lower)
-        require_scaled_columns(gpu, a)
+        require_scaled_lines(gpu, a)
         if b:
             w, v = _generalised(gpu, a, hermitian(gpu, b[0], lower), kind, vectors)
         else:

@@ -13,7 +13,7 @@ from blasshim.device.interface import DeviceArray, Gpu
 from blasshim.device.lanes import Batch
 from blasshim.device.residency import Sighting
 from blasshim.device.startup import Device
-from blasshim.device.transfer import Arrival, Transfers, address, identity
+from blasshim.device.transfer import Arrival, Transfers, address, identity, without_repeats
 from blasshim.ops import tiles
 from blasshim.ops.checks import require_finite
 from blasshim.ops.job import Job, Result, double_of
@@ -40,17 +40,14 @@ def wire_dtype(operand: np.ndarray, job: Job) -> np.dtype:
 
 def upload_sizes(job: Job) -> list[int]:
     """Bytes for each operand, leaving out repeats of broadcast elements and of other operands."""
-    sizes = [
-        prod(n for n, step in zip(x.shape, x.strides) if step) * wire_dtype(x, job).itemsize
-        for x in job.operands
-    ]
-    if len(sizes) > 1 and sizes[0] == sizes[1] and is_same_data(*job.operands[:2]):
+    sizes = [without_repeats(x).size * wire_dtype(x, job).itemsize for x in job.operands]
+    if len(sizes) > 1 and sizes[0] == sizes[1] and _is_same_data(*job.operands[:2]):
         sizes[1] = 0
     return sizes
 
 
-def is_same_data(a: np.ndarray, b: np.ndarray) -> bool:
-    return identity(a) == identity(b)
+def _is_same_data(a: np.ndarray, b: np.ndarray) -> bool:
+    return np.may_share_memory(a, b) and identity(a) == identity(b)
 
 
 def download_size(job: Job) -> int:
@@ -75,9 +72,9 @@ def execute(job: Job, device: Device, reuse: Reuse, budget: float) -> Outcome:
         reuse, reused, reused_bytes = [None] * len(reuse), {}.values(), 0
     traffic = download_size(job)
     traffic += sum(size for size, seen in zip(upload_sizes(job), reuse) if seen is None)
-    lengths = tiles.tile_lengths(job, traffic, budget - reused_bytes)
+    lengths, needed = tiles.tile_lengths(job, traffic, budget - reused_bytes)
     new_bytes = sum(seen.owner.nbytes for seen in reused if seen.copy is None)
-    spare = int(budget - tiles.footprint(job, lengths) - new_bytes)
+    spare = int(budget - needed - new_bytes)
     residency.evict(keep_bytes=max(spare, 1))
     parking = spinners.parked() if traffic + new_bytes >= _PARKING_BYTES else nullcontext()
     with parking, device.card.session() as gpu, Transfers(gpu, device.lanes) as transfers:

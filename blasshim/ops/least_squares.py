@@ -4,7 +4,7 @@ import numpy as np
 
 from blasshim.device.interface import DeviceArray, Gpu
 from blasshim.ops import eigh, svd
-from blasshim.ops.checks import require_scaled, require_scaled_columns
+from blasshim.ops.checks import require_scaled, require_scaled_lines
 from blasshim.ops.job import INDEX, Job, Shape, as_columns, real_of
 from blasshim.ops.matrices import adjoint, hermitian
 
@@ -13,8 +13,10 @@ def _reciprocals(
     gpu: Gpu, s: DeviceArray, rtol: float, atol: float = 0
 ) -> tuple[DeviceArray, DeviceArray]:
     """1/s above the cutoff and zero below, as a column, and the rank."""
-    is_kept = abs(s) > atol + rtol * abs(s).max(1, keepdims=True)
-    return gpu.xp.where(is_kept, 1 / s, 0)[:, :, None], is_kept.sum(1)
+    is_kept = abs(s) > atol + rtol * gpu.reduce("abs_max", s, 1)[:, None]
+    return gpu.xp.where(is_kept, 1 / s, 0)[:, :, None], gpu.reduce("abs_sum", is_kept, 1).astype(
+        INDEX
+    )
 
 
 def lstsq(a: np.ndarray, b: np.ndarray, dtype: np.dtype, rtol: float) -> Job:
@@ -28,7 +30,7 @@ def lstsq(a: np.ndarray, b: np.ndarray, dtype: np.dtype, rtol: float) -> Job:
         u, s, v = svd.decompose(gpu, a)
         reciprocals, rank = _reciprocals(gpu, s, rtol)
         coordinates = gpu.matmul(adjoint(u), b)
-        residuals = (abs(b - gpu.matmul(u, coordinates)) ** 2).sum(1)
+        residuals = gpu.reduce("square_sum", b - gpu.matmul(u, coordinates), 1)
         return [gpu.matmul(v, reciprocals * coordinates), residuals, rank, s]
 
     (m, n), real = a.shape[-2:], real_of(dtype)
@@ -47,7 +49,7 @@ def pinv(
             u, s, v = svd.decompose(gpu, a)
         else:
             a = hermitian(gpu, a, lower)
-            require_scaled_columns(gpu, a)
+            require_scaled_lines(gpu, a)
             s, v = eigh.decompose(gpu, a, True)
             u = v
         reciprocals, rank = _reciprocals(gpu, s, rtol, atol)

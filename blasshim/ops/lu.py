@@ -1,6 +1,7 @@
 """LU factorisation, and the solves and determinants that come from it."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from blasshim.device.interface import DeviceArray, Gpu
 from blasshim.ops.checks import negligible, require, require_scaled
 from blasshim.ops.job import INDEX, Compute, Job, Shape, as_columns, matrix_job, real_of
-from blasshim.ops.matrices import diagonal, triangle, with_diagonal
+from blasshim.ops.matrices import diagonal, holds, largest_at, triangle, with_diagonal
 from blasshim.ops.triangular import require_invertible, substitute, substitution_job
 
 
@@ -48,12 +49,30 @@ def _scattered(gpu: Gpu, a: DeviceArray, order: DeviceArray) -> DeviceArray:
     return out.reshape(a.shape)
 
 
-def factor(gpu: Gpu, a: DeviceArray) -> Lu:
+def _with_lapacks_pivots(gpu: Gpu, a: DeviceArray) -> Lu:
+    """For complex stacks: cuBLAS's batched routine pivots by modulus, LAPACK by |re| + |im|."""
+    xp, (count, m, n) = gpu.xp, a.shape
+    if 8 * count < min(m, n):
+        return Lu(*map(xp.concatenate, zip(*(gpu.getrf(member[None]) for member in a))))
+    a, swaps, members = a.copy(), xp.empty((count, min(m, n)), INDEX), xp.arange(count)
+    for j in range(min(m, n)):
+        swaps[:, j] = rows = j + largest_at(gpu, abs(a[:, j:, j].real) + abs(a[:, j:, j].imag))
+        pivot_rows = a[members, rows]
+        a[members, rows] = a[:, j].copy()
+        a[:, j] = pivot_rows
+        a[:, j + 1 :, j] /= pivot_rows[:, j, None]
+        a[:, j + 1 :, j + 1 :] -= a[:, j + 1 :, j, None].copy() * pivot_rows[:, None, j + 1 :]
+    return Lu(a, swaps)
+
+
+def factor(gpu: Gpu, a: DeviceArray, is_returned: bool = False) -> Lu:
+    """Factors that the caller will see must be LAPACK's own."""
     require_scaled(gpu, a)
-    lu = Lu(*gpu.getrf(a))
+    is_own = is_returned and len(a) > 1 and a.dtype.kind == "c"
+    lu = _with_lapacks_pivots(gpu, a) if is_own else Lu(*gpu.getrf(a))
     pivots = abs(diagonal(lu.packed))
-    singular = "the matrix is singular to working precision"
-    require(pivots > negligible(a) * pivots.max(1, keepdims=True), singular)
+    least = negligible(a) * gpu.reduce("abs_max", pivots, 1)[:, None]
+    require(holds(gpu, pivots > least), "the matrix is singular to working precision")
     return lu
 
 
@@ -77,7 +96,7 @@ def lu_factor(a: np.ndarray, dtype: np.dtype, b: np.ndarray | None = None) -> Jo
     """The packed factors and the row swaps, and with `b` its solution."""
     results = [(a.shape[-2:], dtype), ((min(a.shape[-2:]),), INDEX)]
     if b is None:
-        return lu_job("lu", factor, [a], results, dtype)
+        return lu_job("lu", partial(factor, is_returned=True), [a], results, dtype)
 
     def compute(gpu: Gpu, a: DeviceArray, b: DeviceArray) -> list[DeviceArray]:
         require_scaled(gpu, b)
@@ -96,7 +115,7 @@ def lu_explicit(a: np.ndarray, dtype: np.dtype, permutation: str) -> Job:
     k = min(m, n)
 
     def compute(gpu: Gpu, a: DeviceArray) -> list[DeviceArray]:
-        lu = factor(gpu, a)
+        lu = factor(gpu, a, is_returned=True)
         order = lu.row_order(gpu)
         lower = with_diagonal(gpu, triangle(gpu, lu.packed[:, :, :k], True), dtype.type(1))
         upper = triangle(gpu, lu.packed[:, :k], False)
@@ -120,13 +139,13 @@ def lu_solve(
     b, trailing = as_columns(b)
     n = packed.shape[-1]
     require(swaps.dtype.kind == "i" and swaps.shape[-1] == n, "the pivots do not fit the factors")
-    require((swaps >= 0) & (swaps < n), "a pivot index is out of range")
+    require(swaps.min() >= 0 and swaps.max() < n, "a pivot index is out of range")
 
     def compute(
         gpu: Gpu, packed: DeviceArray, b: DeviceArray, swaps: DeviceArray
     ) -> list[DeviceArray]:
         require_scaled(gpu, b)
-        require_invertible(packed)
+        require_invertible(gpu, packed)
         return [Lu(packed, swaps[:, 0].real.astype(INDEX)).solve(gpu, b, trans)]
 
     operands = (packed, b, swaps[..., None, :])
@@ -149,6 +168,9 @@ def slogdet(a: np.ndarray, dtype: np.dtype) -> Job:
     def compute(gpu: Gpu, a: DeviceArray) -> list[DeviceArray]:
         pivots = _signed_diagonal(gpu, a)
         sizes = abs(pivots)
-        return [(pivots / sizes).prod(1), gpu.xp.log(sizes).sum(1)]
+        return [
+            gpu.reduce("total_product", pivots / sizes, 1),
+            gpu.reduce("total_sum", gpu.xp.log(sizes), 1),
+        ]
 
     return lu_job("det", compute, [a], [((), dtype), ((), real_of(dtype))], dtype)

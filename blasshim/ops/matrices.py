@@ -1,5 +1,7 @@
 """Small helpers on stacks of device matrices."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from blasshim.device.interface import DeviceArray, Gpu
@@ -51,18 +53,39 @@ def hermitian(gpu: Gpu, a: DeviceArray, lower: bool) -> DeviceArray:
     return with_diagonal(gpu, full, a.real) if a.dtype.kind == "c" else full
 
 
-def norm1(a: DeviceArray) -> DeviceArray:
+def norm1(gpu: Gpu, a: DeviceArray) -> DeviceArray:
     """Each member's largest column sum."""
-    return abs(a).sum(1).max(1)
+    return gpu.reduce("abs_max", gpu.reduce("abs_sum", a, 1), 1)
 
 
-def squared_norms(a: DeviceArray) -> DeviceArray:
-    """Each member's squared Frobenius norm. Two reductions use the card better than one."""
-    return (abs(a) ** 2).sum(1).sum(1)
+def largest_at(gpu: Gpu, sizes: DeviceArray) -> DeviceArray:
+    """The place of each row's first maximum, for sizes that are not negative."""
+    n = sizes.shape[1]
+    is_lower = sizes < gpu.reduce("abs_max", sizes, 1)[:, None]
+    countdown = gpu.xp.where(is_lower, 0.0, gpu.xp.arange(float(n), 0, -1))
+    return (n - gpu.reduce("abs_max", countdown, 1)).astype(np.int64)
+
+
+def fetched(gpu: Gpu, small: DeviceArray) -> np.ndarray:
+    host = np.empty(small.shape, small.dtype)
+    gpu.get(gpu.xp.ascontiguousarray(small), host)
+    return host
+
+
+def holds(gpu: Gpu, condition: DeviceArray) -> bool:
+    """Whether it is true everywhere."""
+    if condition.ndim == 3 and condition.size > 1 << 16:
+        return not fetched(gpu, gpu.reduce("abs_max", ~condition)).any()
+    return bool(fetched(gpu, condition).all())
+
+
+@lru_cache(maxsize=16)
+def _noise(n: int, dtype: np.dtype) -> np.ndarray:
+    return np.sin(np.arange(1.0, n + 1) ** 2).astype(dtype).reshape(1, n, 1)
 
 
 def probe(gpu: Gpu, like: DeviceArray) -> DeviceArray:
-    """For each member of `like`, the same random-looking column to multiply it by."""
+    """For each member of `like`, the same random-looking column, of squared norm about n / 2."""
     count, _, n = like.shape
-    column = np.sin(np.arange(1.0, n + 1) ** 2).astype(like.dtype)
-    return gpu.xp.broadcast_to(gpu.put(column.reshape(n, 1)), (count, n, 1))
+    column = gpu.put(_noise(n, like.dtype))
+    return column if count == 1 else gpu.xp.broadcast_to(column, (count, n, 1))

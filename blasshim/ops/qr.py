@@ -3,11 +3,28 @@
 import numpy as np
 
 from blasshim.device.interface import DeviceArray, Gpu
-from blasshim.ops.checks import is_orthonormal, is_product, require, require_scaled_columns
+from blasshim.ops.checks import (
+    can_be_squared,
+    is_orthonormal,
+    is_product,
+    require,
+    require_scaled_lines,
+)
 from blasshim.ops.job import Job, Shape, matrix_job
-from blasshim.ops.matrices import adjoint, identity, transposed, triangle, with_diagonal
+from blasshim.ops.matrices import adjoint, diagonal, identity, transposed, triangle, with_diagonal
 
 INACCURATE = "the GPU's factors failed their accuracy check"
+
+
+def reflect(gpu: Gpu, a: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
+    """The packed factors and the reflectors' scales, at any rank."""
+    packed, tau = gpu.geqrf(a)
+    if can_be_squared(gpu, abs(diagonal(packed)), a.dtype):
+        return packed, tau
+    # With equal columns, each step leaves rounding errors that are equal columns again, until
+    # they underflow, which the card's routines do not survive. Noise in the last bit ends that.
+    noise = gpu.xp.sin(gpu.xp.arange(float(a[0].size)) ** 2).reshape(a.shape[1:])
+    return gpu.geqrf(a + (a * (noise * float(np.finfo(a.dtype).eps) * 2)).astype(a.dtype))
 
 
 def form_q(gpu: Gpu, packed: DeviceArray, tau: DeviceArray, columns: int) -> DeviceArray:
@@ -25,7 +42,7 @@ def form_q(gpu: Gpu, packed: DeviceArray, tau: DeviceArray, columns: int) -> Dev
 
 def householder(gpu: Gpu, a: DeviceArray, columns: int) -> tuple[DeviceArray, DeviceArray]:
     """The first `columns` columns of Q, and R without its zero rows."""
-    packed, tau = gpu.geqrf(a)
+    packed, tau = reflect(gpu, a)
     return form_q(gpu, packed, tau, columns), triangle(gpu, packed[:, : tau.shape[1]], False)
 
 
@@ -36,8 +53,8 @@ def qr(a: np.ndarray, dtype: np.dtype, *wanted: str, full: bool = False) -> Job:
     inner = m if full else k
 
     def compute(gpu: Gpu, a: DeviceArray) -> list[DeviceArray]:
-        require_scaled_columns(gpu, a)
-        packed, tau = gpu.geqrf(a)
+        require_scaled_lines(gpu, a)
+        packed, tau = reflect(gpu, a)
         q = form_q(gpu, packed, tau, inner if "q" in wanted else k)
         r = triangle(gpu, packed[:, :inner], False)
         require(is_orthonormal(gpu, q) and is_product(gpu, a, q[:, :, :k], r[:, :k]), INACCURATE)

@@ -13,7 +13,9 @@ from blasshim.ops.job import Job, as_columns, real_of
 from blasshim.ops.matrices import (
     adjoint,
     hermitian,
+    holds,
     identity,
+    largest_at,
     norm1,
     probe,
     symmetric,
@@ -63,7 +65,7 @@ def _solver(gpu: Gpu, a: DeviceArray, structure: Structure) -> Solver:
     if structure != GENERAL:
         require_scaled(gpu, a)
     if structure.kind == "triangular":
-        require_invertible(a)
+        require_invertible(gpu, a)
         return partial(substitute, gpu, a, lower=structure.lower)
     if structure.kind in ("definite", "hermitian"):
         factor = cholesky.try_factor(gpu, a)
@@ -79,24 +81,25 @@ def _inverse_norm(gpu: Gpu, a: DeviceArray, solve: Solver) -> DeviceArray:
     xp, (count, n, _) = gpu.xp, a.shape
     rows = xp.arange(n)[:, None]
     alternating = ((1 - 2 * (rows % 2)) * (1 + rows / max(n - 1, 1))).astype(a.dtype)
-    estimate = norm1(solve(xp.broadcast_to(alternating, (count, n, 1)))) * (2 / (3 * n))
+    estimate = norm1(gpu, solve(xp.broadcast_to(alternating, (count, n, 1)))) * (2 / (3 * n))
     x, best = xp.full((count, n, 1), 1 / n, a.dtype), 0
     for _ in range(5):
         y = solve(x)
-        found = norm1(y)
-        if not (found > best).any():
+        found = norm1(gpu, y)
+        if holds(gpu, found <= best):
             break
         best = xp.maximum(found, best)
         signs = xp.where(y == 0, a.dtype.type(1), y / abs(y))
-        x = (rows == abs(solve(signs, trans=2)).argmax(1)[:, None]).astype(a.dtype)
+        steepest = largest_at(gpu, abs(solve(signs, trans=2))[:, :, 0])
+        x = (rows == steepest[:, None, None]).astype(a.dtype)
     return xp.maximum(estimate, best)
 
 
 def _reciprocal_condition(gpu: Gpu, a: DeviceArray, solve: Solver) -> DeviceArray:
     """Each member's estimate or, if all are far above epsilon, a cheaper and higher one."""
-    size, z = norm1(a), probe(gpu, a)
-    bound = 1 / (size * norm1(solve(z)))
-    if (bound > _PROBE_MARGIN * a.shape[1] ** 0.5 * float(np.finfo(a.dtype).eps)).all():
+    size, z = norm1(gpu, a), probe(gpu, a)
+    bound = 1 / (size * norm1(gpu, solve(z)))
+    if holds(gpu, bound > _PROBE_MARGIN * a.shape[1] ** 0.5 * float(np.finfo(a.dtype).eps)):
         return bound
     return 1 / (size * _inverse_norm(gpu, a, solve))
 
@@ -118,7 +121,7 @@ def solve(
         if not is_unknown:
             return _as_structured(gpu, a, structure), structure
         for candidate in _possible_structures(host):
-            if (_as_structured(gpu, a, candidate) == a).all():
+            if holds(gpu, _as_structured(gpu, a, candidate) == a):
                 return a, candidate
         return a, GENERAL
 
@@ -136,7 +139,7 @@ def solve(
         if found.kind in ("definite", "hermitian", "symmetric"):
             # Averaging makes it exactly symmetric, as on the CPU.
             x = (x + (transposed(x) if found.kind == "symmetric" else adjoint(x))) / 2
-        return [x, 1 / (norm1(a) * norm1(x))] if with_condition else [x]
+        return [x, 1 / (norm1(gpu, a) * norm1(gpu, x))] if with_condition else [x]
 
     n = a.shape[-1]
     condition = [((), real_of(dtype))] if with_condition else []

@@ -12,19 +12,19 @@ import numpy as np
 
 from blasshim.device.interface import DeviceArray, Gpu
 from blasshim.ops import eigh, polar
-from blasshim.ops.checks import is_orthonormal, is_product, require, require_scaled_columns
+from blasshim.ops.checks import is_orthonormal, is_product, norms, require, require_scaled_lines
 from blasshim.ops.job import Compute, Job, Shape, double_of, matrix_job, real_of
 from blasshim.ops.matrices import (
     adjoint,
     diagonal,
+    fetched,
+    holds,
     identity,
     probe,
-    squared_norms,
-    transposed,
     triangle,
     with_diagonal,
 )
-from blasshim.ops.qr import INACCURATE, householder
+from blasshim.ops.qr import INACCURATE, householder, reflect
 
 Factors = tuple[DeviceArray, DeviceArray, DeviceArray]
 """U, the singular values and V (not its adjoint)."""
@@ -39,17 +39,16 @@ _SMALL_ANGLE = 2e-6
 
 def _is_mostly_resolved(gpu: Gpu, gram: DeviceArray) -> bool:
     """Counts the eigenvalues below a shift by a stochastic trace of the shifted inverse."""
-    shift = _RESOLUTION * squared_norms(gram) ** 0.5 + 1e-200
+    shift = _RESOLUTION * gpu.reduce("square_sum", gram) ** 0.5 + 1e-200
     factor, _ = gpu.potrf(with_diagonal(gpu, gram, gram + shift[:, None, None]))
-    z = probe(gpu, gram)
-    below = shift * squared_norms(gpu.trsm(factor, z, lower=True)) / squared_norms(z)
-    return bool(below.mean() < _UNRESOLVED_SHARE)
+    below = shift * gpu.reduce("square_sum", gpu.trsm(factor, probe(gpu, gram), lower=True))
+    return bool(fetched(gpu, below).mean() < _UNRESOLVED_SHARE * gram.shape[1] / 2)
 
 
 def _descending_vectors(gpu: Gpu, a: DeviceArray) -> DeviceArray:
     _, v, info = gpu.syevd(-a, True)
-    require(info == 0, "the GPU's eigenvalue iteration did not converge")
-    return v
+    eigh.require_converged(gpu, info)
+    return v / gpu.reduce("square_sum", v, 1)[:, None, :] ** 0.5  # their lengths scale the values
 
 
 def _refined(gpu: Gpu, a: DeviceArray, v: DeviceArray) -> DeviceArray:
@@ -69,7 +68,7 @@ def _orthogonalised(gpu: Gpu, b: DeviceArray, columns: int) -> tuple[DeviceArray
         gram = gpu.matmul(adjoint(b), b)
         lengths = diagonal(gram).real ** 0.5
         cosines = gram / (lengths[:, :, None] * lengths[:, None, :]) - identity(gpu, gram)
-        if ((squared_norms(cosines) < 0.01) & (lengths.min(1) > 1e-100)).all():
+        if (norms(gpu, cosines) < 0.1).all() and holds(gpu, lengths > 1e-100):
             factor = triangle(gpu, gpu.potrf(gram)[0], True)
             return adjoint(gpu.trsm(factor, adjoint(b), lower=True)), adjoint(factor)
     return householder(gpu, b, columns)
@@ -77,8 +76,8 @@ def _orthogonalised(gpu: Gpu, b: DeviceArray, columns: int) -> tuple[DeviceArray
 
 def _final_rows(gpu: Gpu, r: DeviceArray, tolerance: DeviceArray) -> int:
     """How many leading rows of R are diagonal to within `tolerance`, in every member."""
-    beside = (abs(with_diagonal(gpu, r, r.dtype.type(0))) ** 2).sum(2) ** 0.5
-    is_open = (beside > tolerance[:, None]).any(0)
+    beside = gpu.reduce("square_sum", with_diagonal(gpu, r, r.dtype.type(0)), 2) ** 0.5
+    is_open = fetched(gpu, beside > tolerance[:, None]).any(0)
     return int(is_open.argmax()) if is_open.any() else r.shape[1]
 
 
@@ -87,7 +86,7 @@ def _tall(
 ) -> Factors:
     """Unsorted factors with `columns` columns of U; the values may have any sign or phase."""
     xp, (_, m, n) = gpu.xp, a.shape
-    scale = abs(a).max(1).max(1)
+    scale = gpu.reduce("abs_max", a)
     scale = xp.where(scale > 0, scale, 1)
     a = a / scale[:, None, None]
     gram = gpu.matmul(adjoint(a), a)
@@ -95,15 +94,15 @@ def _tall(
     if squares:
         v = _refined(gpu, a, _descending_vectors(gpu, gram))
     else:
-        square = a if m == n else triangle(gpu, gpu.geqrf(a)[0][:, :n], False)
-        bound = xp.maximum(squared_norms(gram) ** 0.25, 1)[:, None, None]
+        square = a if m == n else triangle(gpu, reflect(gpu, a)[0][:, :n], False)
+        bound = xp.maximum(gpu.reduce("square_sum", gram) ** 0.25, 1)[:, None, None]
         v = _descending_vectors(gpu, polar.hermitian_factor(gpu, square / bound))
     del gram
     u, r = _orthogonalised(gpu, gpu.matmul(a, v), columns)
     r = r * scale[:, None, None]
     values = diagonal(r).copy()
     if tolerance is None:
-        tolerance = _EPSILON * (3 + n**0.5 / 2) * abs(values).max(1)
+        tolerance = _EPSILON * (3 + n**0.5 / 2) * gpu.reduce("abs_max", values, 1)
     final = _final_rows(gpu, r, tolerance) if squares else n
     if final < n:
         rest = _tall(gpu, r[:, final:, final:], n - final, tolerance, may_square=final > n // 2)
@@ -119,12 +118,11 @@ def decompose(gpu: Gpu, a: DeviceArray, full: bool = False) -> Factors:
     if m < n:
         v, s, u = decompose(gpu, adjoint(a), full)
         return u, s, v
-    require_scaled_columns(gpu, a)
-    require_scaled_columns(gpu, transposed(a))
+    require_scaled_lines(gpu, a, axes=(1, 2))
     u, values, v = _tall(gpu, a, m if full else n, None, may_square=True)
     s = abs(values)
     v = v * xp.where(s > 0, values / s, 1).conj()[:, None, :]
-    if (s[:, 1:] > s[:, :-1]).any():
+    if not holds(gpu, s[:, 1:] <= s[:, :-1]):
         order = xp.argsort(-s, axis=1)
         s = xp.take_along_axis(s, order, 1)
         u[:, :, :n] = xp.take_along_axis(u[:, :, :n], order[:, None, :], 2)

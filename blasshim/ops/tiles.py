@@ -10,7 +10,7 @@ from blasshim.ops.job import Cut, Decline, Job, Shape
 Index = tuple[slice, ...]
 
 UPLOADS_AHEAD = 2
-_OVERLAP_BYTES = 32 << 20
+_OVERLAP_BYTES = 96 << 20
 _MOST_OVERLAPPED = 8
 _ALIGNMENT = 128
 
@@ -32,18 +32,19 @@ def _elements(shape: Shape, axes: Sequence[int | None], lengths: Sequence[int]) 
     return prod(by_axis.get(axis, size) for axis, size in enumerate(shape))
 
 
-def footprint(job: Job, lengths: Sequence[int]) -> float:
+def _footprint(job: Job, lengths: Sequence[int]) -> float:
     """The GPU memory that tiles of these lengths need, with the uploads that run ahead."""
+    if all(length >= cut.length for length, cut in zip(lengths, job.cuts)):
+        sizes = (*(x.size for x in job.operands), *(prod(result.shape) for result in job.results))
+        return job.scratch * sum(sizes) * job.dtype.itemsize
     operands = sum(
         _elements(operand.shape, [cut.operand_axes[i] for cut in job.cuts], lengths)
         for i, operand in enumerate(job.operands)
     )
     result_axes = [cut.result_axis for cut in job.cuts]
     results = sum(_elements(result.shape, result_axes, lengths) for result in job.results)
-    elements = job.scratch * (operands + results)
-    if any(length < cut.length for length, cut in zip(lengths, job.cuts)):
-        elements += UPLOADS_AHEAD * operands + 2 * results
-    return elements * job.dtype.itemsize
+    in_flight = UPLOADS_AHEAD * operands + 2 * results
+    return (job.scratch * (operands + results) + in_flight) * job.dtype.itemsize
 
 
 def _divided(length: int, pieces: int) -> int:
@@ -51,15 +52,15 @@ def _divided(length: int, pieces: int) -> int:
     return size + -size % _ALIGNMENT if size > 2 * _ALIGNMENT else size
 
 
-def tile_lengths(job: Job, traffic: int, budget: float) -> list[int]:
-    """The tiles' length along each cut, for a job that moves `traffic` bytes."""
+def tile_lengths(job: Job, traffic: int, budget: float) -> tuple[list[int], float]:
+    """The tiles' length along each cut, for a job that moves `traffic` bytes, and their memory."""
     lengths = [cut.length for cut in job.cuts]
     independent = [i for i, cut in enumerate(job.cuts) if cut.result_axis is not None]
     if independent and traffic >= 2 * _OVERLAP_BYTES:
         longest = max(independent, key=lambda i: (min(lengths[i], _MOST_OVERLAPPED), -i))
         pieces = min(_MOST_OVERLAPPED, traffic // _OVERLAP_BYTES)
         lengths[longest] = _divided(lengths[longest], pieces)
-    while (needed := footprint(job, lengths)) > budget:
+    while (needed := _footprint(job, lengths)) > budget:
         halved = [
             [*lengths[:i], _divided(length, 2), *lengths[i + 1 :]]
             for i, length in enumerate(lengths)
@@ -70,8 +71,8 @@ def tile_lengths(job: Job, traffic: int, budget: float) -> list[int]:
                 f"it needs {needed / 2**20:.0f} MiB of GPU memory, "
                 f"and {budget / 2**20:.0f} MiB may be used"
             )
-        lengths = min(halved, key=lambda option: footprint(job, option))
-    return lengths
+        lengths = min(halved, key=lambda option: _footprint(job, option))
+    return lengths, needed
 
 
 def tiles(job: Job, lengths: Sequence[int]) -> list[Tile]:

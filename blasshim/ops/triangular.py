@@ -5,7 +5,7 @@ import numpy as np
 from blasshim.device.interface import DeviceArray, Gpu
 from blasshim.ops.checks import require, require_scaled
 from blasshim.ops.job import Compute, Job, as_columns, matrix_job
-from blasshim.ops.matrices import conjugated, diagonal, transposed
+from blasshim.ops.matrices import conjugated, diagonal, holds, transposed
 
 
 def substitute(
@@ -19,10 +19,13 @@ def substitute(
     return gpu.trsm(t, b, lower=lower, unit=unit)
 
 
-def require_invertible(t: DeviceArray) -> None:
+def require_invertible(gpu: Gpu, t: DeviceArray) -> None:
     # Smaller than this, its reciprocal could overflow where LAPACK's division does not.
     least = float(np.finfo(t.dtype).tiny) ** 0.5
-    require(abs(diagonal(t)) > least, "the triangle has a zero or tiny entry on its diagonal")
+    require(
+        holds(gpu, abs(diagonal(t)) > least),
+        "the triangle has a zero or tiny entry on its diagonal",
+    )
 
 
 def solve_triangular(
@@ -43,7 +46,7 @@ def solve_triangular(
         b = b if alpha == 1 else b * alpha
         require_scaled(gpu, b)
         if not unit:
-            require_invertible(t)
+            require_invertible(gpu, t)
         if from_right:
             t, b = transposed(t), transposed(b)
         x = substitute(gpu, t, b, lower=lower != from_right, trans=trans, unit=unit)

@@ -11,6 +11,7 @@ from cupy.cuda import runtime
 
 from blasshim import settings
 from blasshim.device.cuda.fourier import Fourier
+from blasshim.device.cuda.reductions import Reductions
 from blasshim.device.cuda.solver import Solver
 from blasshim.device.interface import DeviceArray
 
@@ -18,7 +19,7 @@ from blasshim.device.interface import DeviceArray
 _MOST_SESSIONS = 4
 
 
-class Session(Solver, Fourier):
+class Session(Solver, Fourier, Reductions):
     pass
 
 

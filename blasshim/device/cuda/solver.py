@@ -18,19 +18,21 @@ _JACOBI_SIZE = 32
 # xsyev_batched takes about 1 MiB of workspace per member, however small.
 _SYEV_BATCH = 512
 
-_apply_swaps = cupy.ElementwiseKernel(
+# Each thread follows one row back through the swaps.
+_trace_rows = cupy.ElementwiseKernel(
     "raw int64 swaps, int64 steps, int64 rows",
-    "raw int64 order",
+    "int64 origin",
     """
-    for (long long row = 0; row < rows; row++) order[i * rows + row] = row;
-    for (long long row = 0; row < steps; row++) {
-        long long here = i * rows + row, there = i * rows + swaps[i * steps + row];
-        long long moved = order[there];
-        order[there] = order[here];
-        order[here] = moved;
+    const long long *own = &swaps[i / rows * steps];
+    int row = i % rows;
+    #pragma unroll 8
+    for (int step = steps - 1; step >= 0; step--) {
+        int other = own[step];
+        row = row == step ? other : row == other ? step : row;
     }
+    origin = row;
     """,
-    "apply_swaps",
+    "trace_rows",
 )
 
 
@@ -118,8 +120,7 @@ class Solver(Blas):
     def row_order(self, swaps: DeviceArray, rows: int) -> DeviceArray:
         count, steps = swaps.shape
         order = cupy.empty((count, rows), np.int64)
-        _apply_swaps(cupy.ascontiguousarray(swaps, np.int64), steps, rows, order, size=count)
-        return order
+        return _trace_rows(cupy.ascontiguousarray(swaps, np.int64), steps, rows, order)
 
     def potrf(self, a: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
         count, n, _ = a.shape
@@ -183,7 +184,7 @@ class Solver(Blas):
 
     def geev(self, a: DeviceArray, vectors: bool) -> tuple[DeviceArray, DeviceArray, DeviceArray]:
         count, n, _ = a.shape
-        work, w = column_major(a), cupy.empty((count, n), a.dtype.char.upper())
+        work, w = column_major(a), cupy.zeros((count, n), a.dtype.char.upper())
         v, info = cupy.empty(a.shape, a.dtype).swapaxes(1, 2), cupy.zeros((count, 1), np.int32)
         compute = DATA_TYPE[a.dtype.char]
         for i in range(count):

@@ -1,0 +1,109 @@
+"""Operands large enough for the lanes, and jobs that are split into tiles."""
+
+import os
+import threading
+
+import numpy as np
+import pytest
+
+import blasshim
+from blasshim.device import lanes, spinners, startup
+from blasshim.ops import tiles
+from tests import programs
+from tests.cases import CASES
+from tests.parity import LAYOUTS, Operands, assert_same
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("shape", [(1500, 1001), (3, 700_001), (700_001, 3), (2, 3, 300, 401)])
+def test_large_operands_arrive_exactly(shape, layout):
+    make = Operands(layout=layout)
+    a, out = make.array(*shape), make.array(*shape)
+    left = shape[-2] < shape[-1]
+    with blasshim.gpu(), blasshim.profile() as p:
+        factors = (np.eye(shape[-2]), a) if left else (a, np.eye(shape[-1]))
+        results = np.matmul(*factors), np.matmul(*factors, out=out)
+    assert [call.route for call in p.calls] == ["gpu", "gpu"] and results[1] is out
+    assert all(np.array_equal(result, a) for result in results)
+
+
+def test_repeated_elements_are_uploaded_once():
+    a = Operands().array(300, 300)
+    with blasshim.gpu(), blasshim.profile() as p:
+        a @ a
+        np.broadcast_to(a, (9, 300, 300)) @ a.T
+    assert [call.uploaded for call in p.calls] == [a.nbytes] * 2
+
+
+def test_overlapping_windows():
+    windows = np.lib.stride_tricks.sliding_window_view
+    assert_same(lambda m: (x := windows(m.array(50), 7)).T @ x)
+
+
+def test_pinned_memory_is_bounded():
+    assert lanes.MOST_LANES * lanes.STAGING_BYTES < 256 << 20
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_overlapped_tiles(name, monkeypatch):
+    monkeypatch.setattr(tiles, "_OVERLAP_BYTES", 64)
+    case = CASES[name]
+    assert_same(case.call, case.canonical, m=23, n=10)
+    if case.stacks:
+        assert_same(case.call, case.canonical, batch=(2, 11), dtype="complex64", layout="F")
+
+
+@pytest.fixture
+def small_card(monkeypatch):
+    monkeypatch.setattr(startup.start().card, "memory_limit", 200_000)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda m: m.array(300, 200) @ m.array(200, 250),
+        lambda m: m.array(3, 40_000) @ m.array(40_000, 2),
+        lambda m: m.array(40_000) @ m.of(m.made[0].conj()),
+        lambda m: (x := m.array(9000, 20)).T @ x,
+        lambda m: m.array(50, 1, 12, 12) @ m.array(40, 12, 12),
+        lambda m: np.linalg.cholesky(m.of(m.noise(900, 8, 8) + 20 * np.eye(8))),
+        lambda m: np.fft.rfft2(m.of(m.noise(16, 300, 20).real, m.dtype.char.lower()), axes=(0, 2)),
+    ],
+)
+def test_what_exceeds_the_memory_limit_streams_through(call, dtype, small_card):
+    assert_same(call, dtype=dtype, n=200)
+
+
+def test_a_factorisation_that_cannot_fit_goes_to_the_cpu_at_once(small_card):
+    (call,) = assert_same(lambda m: np.linalg.inv(m.square()), route="cpu", n=200).calls
+    assert "MiB of GPU memory" in call.reason and call.uploaded == 0
+
+
+@pytest.mark.real_gpu
+def test_the_pool_stays_under_the_limit():
+    program = """
+        from blasshim.device import startup
+        a = np.random.default_rng(0).random((4000, 4000))
+        with blasshim.gpu(), blasshim.profile() as p:
+            product = a @ a[::-1]
+        assert p.calls[0].route == "gpu", p
+        assert 0 < startup.start().card.memory_held() <= 64 << 20
+        assert np.allclose(product @ a[0], a @ (a[::-1] @ a[0]), rtol=1e-12)
+    """
+    programs.run_with_device(program, BLASSHIM_MEMORY="64MiB")
+
+
+def test_parked_threads_get_their_cpus_back(monkeypatch):
+    done = threading.Event()
+    thread = threading.Thread(target=done.wait)
+    thread.start()
+    allowed = os.sched_getaffinity(thread.native_id)
+    monkeypatch.setattr(spinners, "_spinning", lambda cpus: {thread.native_id: min(allowed)})
+    try:
+        with pytest.raises(KeyboardInterrupt), spinners.parked():
+            assert os.sched_getaffinity(thread.native_id) == {min(allowed)}
+            raise KeyboardInterrupt
+        assert os.sched_getaffinity(thread.native_id) == allowed
+    finally:
+        done.set()

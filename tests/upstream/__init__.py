@@ -1,0 +1,1 @@
+"""Runs the installed test suites of NumPy and SciPy under BLASSHIM=force."""
