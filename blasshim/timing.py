@@ -37,19 +37,21 @@ class Trial(NamedTuple):
     def sized(self, size: float) -> "Trial":
         return Trial(self.hook, self.maker._replace(size=round(size)))
 
-    def load(self) -> Load:
+    def call(self) -> Call:
         described = self.hook.read(*self.arguments(is_blank=True))
-        return load_of(
-            described.job if isinstance(described, Call) else described, self.hook.library
-        )
+        return described if isinstance(described, Call) else Call(described)
+
+    def load(self) -> Load:
+        return load_of(self.call().job, self.hook.library)
 
     def predicted(self, model: CostModel, threads: int) -> tuple[float, float]:
         """Seconds on the CPU and on the GPU."""
         return model.seconds(self.load(), 1 if self.hook.name.startswith("numpy.fft") else threads)
 
-    def seconds(self) -> float:
+    def seconds(self, prepare: Callable[[], object] = tuple) -> float:
         """Of one call on fresh operands."""
         arguments = self.arguments()
+        prepare()
         started = perf_counter()
         result = self.hook.target(*arguments)
         elapsed = perf_counter() - started

@@ -15,11 +15,15 @@ from blasshim.device.residency import Sighting
 from blasshim.device.startup import Device
 from blasshim.device.transfer import Arrival, Transfers, address, identity, without_repeats
 from blasshim.ops import tiles
-from blasshim.ops.checks import require_finite
+from blasshim.ops.checks import require, require_finite
 from blasshim.ops.job import Job, Result, double_of
 
 # Parking and unparking take about as long as copying this much takes longer without.
 _PARKING_BYTES = 32 << 20
+
+# The card raises no floating-point flags, so the CPU must give any warning about such a result.
+_NOT_FINITE = "the result has a NaN or an infinity, or is near one"
+_HOST_CHECK_BYTES = 128 << 10
 
 Reuse = Sequence[Sighting | None]
 """For each operand, the buffer that it is to be read from on the card."""
@@ -140,7 +144,7 @@ class _Run:
                 results = [self._finish(*pair) for pair in zip(results, parts)]
                 for batch in faults + (leaving.popleft() if len(leaving) > 1 else []):
                     batch.wait()
-                leaving.append([self._transfers.download(*pair) for pair in zip(results, parts)])
+                leaving.append([self._download(*pair) for pair in zip(results, parts)])
                 for result, host in zip(results, hosts):
                     if kept is not None and host is largest:
                         gpu.view(kept, 0, host)[tile.result or ...] = result
@@ -186,7 +190,13 @@ class _Run:
 
     def _finish(self, result: DeviceArray, host: np.ndarray) -> DeviceArray:
         result = self._gpu.cast(result, host.dtype).reshape(host.shape)
-        if host.dtype.kind in "fc":
-            # The card raises no floating-point flags, so the CPU must give the warning.
-            require_finite(self._gpu, result, "the result has a NaN or an infinity, or is near one")
+        if host.dtype.kind in "fc" and host.nbytes > _HOST_CHECK_BYTES:
+            require_finite(self._gpu, result, _NOT_FINITE)
         return result
+
+    def _download(self, result: DeviceArray, host: np.ndarray) -> Batch:
+        batch = self._transfers.download(result, host)
+        if host.nbytes <= _HOST_CHECK_BYTES:
+            batch.wait()
+            require(np.isfinite(host).all(), _NOT_FINITE)
+        return batch

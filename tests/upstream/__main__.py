@@ -47,7 +47,7 @@ def run(tests, mode):
         }
         options = ["-c", os.devnull, "--rootdir", SITE, "-p", "no:cacheprovider", "-qq"]
         options += ["-p", "tests.upstream.plugin", "-m", "not slow and not xslow", "--tb=short"]
-        options += ["-n", str(min(os.cpu_count(), 14)), "--timeout", "300"]
+        options += ["-n", str(min(os.cpu_count(), 6)), "--dist", "worksteal", "--timeout", "300"]
         paths = [f"{SITE}/{test}" for test in tests]
         command = [sys.executable, "-m", "pytest", *options, *paths]
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)

@@ -7,7 +7,7 @@ import numpy as np
 from cupy.cuda import runtime
 
 from blasshim.device.interface import DeviceArray
-from blasshim.device.transfer import memory_order, without_repeats
+from blasshim.device.transfer import address, memory_order, without_repeats
 
 LETTER = {"f": "s", "d": "d", "F": "c", "D": "z"}
 DATA_TYPE = {"f": 0, "d": 1, "F": 4, "D": 5}
@@ -59,14 +59,14 @@ class Arrays:
 
     def put(self, host: np.ndarray) -> DeviceArray:
         array = cupy.empty(host.shape, host.dtype)
-        self._copy(array.data.ptr, host.ctypes.data, host.nbytes, runtime.memcpyHostToDevice)
+        # From pageable memory, this returns once the driver has taken its own copy.
+        kind = runtime.memcpyHostToDevice
+        runtime.memcpyAsync(array.data.ptr, address(host), host.nbytes, kind, self.stream.ptr)
         return array
 
     def get(self, array: DeviceArray, host: np.ndarray) -> None:
-        self._copy(host.ctypes.data, array.data.ptr, host.nbytes, runtime.memcpyDeviceToHost)
-
-    def _copy(self, target: int, source: int, size: int, kind: int) -> None:
-        runtime.memcpyAsync(target, source, size, kind, self.stream.ptr)
+        kind = runtime.memcpyDeviceToHost
+        runtime.memcpyAsync(address(host), array.data.ptr, host.nbytes, kind, self.stream.ptr)
         self.stream.synchronize()
 
     def view(self, memory: DeviceArray, offset: int, like: np.ndarray) -> DeviceArray:

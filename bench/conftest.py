@@ -1,0 +1,33 @@
+"""Benchmarks report figures beside their targets. They assert no speed."""
+
+import pytest
+
+from blasshim.device import startup
+from blasshim.report.tables import text_table
+
+TABLES = {}
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """Started and probed, as in a program that has been running for a while."""
+    from blasshim.routing import model
+
+    if lack := startup.missing_part():
+        pytest.skip(lack)
+    model.current()
+    model.ensure_measured(startup.start())
+
+
+@pytest.fixture(scope="session")
+def report():
+    """`report(title, **cells)` adds a row to the table of that title."""
+    return lambda title, **cells: TABLES.setdefault(title, []).append(cells)
+
+
+def pytest_terminal_summary(terminalreporter):
+    for title, rows in TABLES.items():
+        columns = list(dict.fromkeys(name for row in rows for name in row))
+        header = [name.replace("_", " ") for name in columns]
+        cells = [[str(row.get(name, "")) for name in columns] for row in rows]
+        terminalreporter.write(f"\n{title}\n{text_table(header, cells, header[1:])}\n")

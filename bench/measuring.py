@@ -1,0 +1,38 @@
+"""Timing with fresh operands."""
+
+import statistics
+from time import perf_counter
+
+import numpy as np
+
+from blasshim.routing.examples import Maker
+
+_calls = 0
+
+
+def fresh(*shape, dtype="float64", order="C"):
+    """Random values in new memory, with a first element that no earlier operand had."""
+    global _calls
+    _calls += 1
+    array = Maker(0, np.dtype(dtype), order=order).array(*shape)
+    array[(0,) * array.ndim] = np.sin(_calls)
+    return array
+
+
+def seconds(function, *operands):
+    started = perf_counter()
+    result = function(*operands)
+    elapsed = perf_counter() - started
+    del result
+    return elapsed
+
+
+def median_seconds(function, make, most_rounds=5, enough=1.0):
+    times = []
+    while len(times) < most_rounds and sum(times) < enough:
+        times.append(seconds(function, *make()))
+    return statistics.median(times)
+
+
+def milliseconds(time):
+    return f"{time * 1e3:.{1 if time < 0.1 else 0}f}"

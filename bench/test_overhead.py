@@ -1,0 +1,72 @@
+"""What blasshim costs calls that stay on the CPU, and the import."""
+
+import json
+import statistics
+
+from tests import programs
+
+# Forked twins share their memory layout, so only the hooks differ within a pair.
+PAIRS = """
+    import json, os, statistics, timeit
+    import numpy as np, scipy.fft, scipy.linalg
+    rng = np.random.default_rng(0)
+    a, x, medium, long = map(rng.random, [(3, 3), 8, (170, 170), 16384])
+    calls = {
+        "3x3 a @ a": "a @ a",
+        "3x3 np.dot": "np.dot(a, a)",
+        "3x3 a.dot": "a.dot(a)",
+        "3x3 np.linalg.solve": "np.linalg.solve(a, a)",
+        "3x3 dgemm": "dgemm(1, a, a)",
+        "3x3 scipy.linalg.solve": "scipy.linalg.solve(a, a)",
+        "8-point scipy.fft": "scipy.fft.fft(x)",
+        "170x170 @, past the gate": "medium @ medium",
+        "16384-point rfft, past the gate": "np.fft.rfft(long)",
+    }
+    dgemm = scipy.linalg.blas.dgemm
+    def timings(is_on):
+        read, write = os.pipe()
+        if not os.fork():
+            if is_on:
+                import blasshim
+            times = {}
+            for name, call in calls.items():
+                timer = timeit.Timer(call, globals=globals())
+                timer.timeit(2)
+                number = 200 if "gate" in name else int(5e-4 / (timer.timeit(20) / 20))
+                times[name] = min(timer.repeat(2 if "gate" in name else 12, number)) / number
+            os.write(write, json.dumps(times).encode())
+            os._exit(0)
+        os.wait()
+        return json.loads(os.read(read, 65536))
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    print(json.dumps([(timings(False), timings(True)) for _ in range(9)]))
+"""
+
+IMPORT = """
+    import time
+    started = time.perf_counter()
+    import {}
+    print(time.perf_counter() - started)
+"""
+
+
+def test_calls_that_stay_on_the_cpu(report):
+    pairs = json.loads(programs.run(PAIRS, OPENBLAS_NUM_THREADS=1).stdout)
+    for name in pairs[0][0]:
+        plain = statistics.median(off[name] for off, _ in pairs)
+        added = statistics.median(on[name] - off[name] for off, on in pairs)
+        report(
+            "Added to a call on the CPU, in paired samples",
+            call=name,
+            plain_ns=f"{plain * 1e9:.0f}",
+            added_ns=f"{added * 1e9:.0f}",
+            allowed_ns=f"{max(50, 0.02 * plain * 1e9):.0f}",
+        )
+
+
+def test_import(report):
+    def seconds(modules):
+        return float(programs.run(IMPORT.format(modules), OPENBLAS_NUM_THREADS=1).stdout)
+
+    added = statistics.median(seconds("numpy, blasshim") - seconds("numpy") for _ in range(9))
+    report("Import", added_to_NumPy_ms=f"{added * 1e3:.1f}", allowed_ms=30)

@@ -1,0 +1,91 @@
+"""How close the automatic route comes to the faster forced one, around the crossovers."""
+
+import time
+from random import Random
+
+import numpy as np
+import pytest
+
+import blasshim
+from bench.measuring import fresh
+from blasshim import timing
+from blasshim.device import startup
+from blasshim.routing import decision, machine, model, store
+from blasshim.routing.calibration import Calibration
+from blasshim.routing.probe import measure_rates
+
+CALLS = 200
+SCRATCH = fresh(150, 150)
+
+
+def forced_seconds(trials, is_interleaved, rounds):
+    """Each trial's best time on the CPU and on the GPU."""
+    before = (lambda: SCRATCH @ SCRATCH) if is_interleaved else (lambda: None)
+
+    def on(route):
+        def prepare():
+            with blasshim.cpu():
+                before()
+
+        with route():
+            return [min(trial.seconds(prepare) for _ in range(rounds)) for trial in trials]
+
+    cpu = on(blasshim.cpu)
+    time.sleep(0.2)  # until the BLAS's threads stop spinning
+    return np.array([cpu, on(blasshim.gpu)]).T
+
+
+def automatic_routes(trials, calibration):
+    """1 for the GPU. What the decision itself costs is in test_overhead.py."""
+    model.use(calibration)
+    decision.forget_routes()
+    calls = ((trial, trial.call()) for trial in trials)
+    return [
+        int(decision.choose(trial.hook.op, call.job, trial.load(), call.threads).is_gpu)
+        for trial, call in calls
+    ]
+
+
+@pytest.mark.parametrize("mode", ["all threads", "one thread", "interleaved"])
+def test_routes_around_the_crossovers(mode, gpu, report):
+    full = store.load()
+    if full is None or not full.samples:
+        pytest.skip("run `blasshim calibrate` first")
+    quick = Calibration(full.machine, measure_rates(startup.start()))
+    threads, random = 1 if mode == "one thread" else machine.blas_threads(), Random()
+    model.use(full)
+    hooks = timing.timed_hooks()
+    trials = [
+        timing.draw(
+            random.choice(hooks),
+            random.choice(timing.DTYPES),
+            model.current(),
+            threads,
+            random,
+            0.08,
+        )
+        for _ in range(CALLS)
+    ]
+    with timing.on_threads(threads):
+        routes = {"full": automatic_routes(trials, full), "probe": automatic_routes(trials, quick)}
+        times = forced_seconds(trials, mode == "interleaved", rounds=2)
+
+        def regret(name):
+            return times[np.arange(CALLS), routes[name]] / times.min(1)
+
+        outliers = np.flatnonzero((regret("full") > 1.1) | (regret("probe") > 1.25))
+        times[outliers] = forced_seconds([trials[i] for i in outliers], mode == "interleaved", 4)
+    model.use(full)
+    for name, bound in (("full", 1.1), ("probe", 1.25)):
+        worst = trials[regret(name).argmax()]
+        report(
+            f"The automatic route over the faster one, on {CALLS} random calls (target: 95%)",
+            CPU=mode,
+            calibration=name,
+            within=f"{bound:.2f}x",
+            share=f"{np.mean(regret(name) <= bound):.1%}",
+            on_GPU=f"{np.mean(routes[name]):.0%}",
+            mean=f"{regret(name).mean():.3f}x",
+            worst=f"{regret(name).max():.2f}x",
+            worst_call=f"{worst.hook.label} {worst.maker.dtype} {worst.load().work.dims}",
+        )
