@@ -1,4 +1,4 @@
-# cython: language_level=3
+# cython: language_level=3, infer_types=True
 """The size gate: passes large calls to a Python handler, and small ones straight on.
 
 It sits inside the hooked object's own call pointer, so the object keeps its identity and no

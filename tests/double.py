@@ -82,6 +82,13 @@ class Gpu:
         lu, swaps, _ = each(lapack.get_lapack_funcs("getrf", (a,)), a)
         return lu, swaps.astype(np.int64)
 
+    def getrf_unpivoted(self, a):
+        lu = a[0].copy()
+        for j in range(len(lu)):
+            lu[j, j:] -= lu[j, :j] @ lu[:j, j:]
+            lu[j + 1 :, j] = (lu[j + 1 :, j] - lu[j + 1 :, :j] @ lu[:j, j]) / lu[j, j]
+        return lu[None]
+
     def row_order(self, swaps, rows):
         order = np.tile(np.arange(rows), (len(swaps), 1))
         for member, member_swaps in zip(order, swaps.tolist()):

@@ -54,6 +54,9 @@ class Gpu(Protocol):
     def getrf(self, a: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
         """Packed LU factors and zero-based row swaps. A singular matrix gets a zero pivot."""
 
+    def getrf_unpivoted(self, a: DeviceArray) -> DeviceArray:
+        """Packed LU factors of a stack of one, which a small pivot makes useless."""
+
     def row_order(self, swaps: DeviceArray, rows: int) -> DeviceArray:
         """The permutation that `swaps` make of `rows` rows, as indices."""
 

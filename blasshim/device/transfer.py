@@ -13,6 +13,7 @@ from blasshim.device.lanes import MOST_LANES, STAGING_BYTES, Batch, Lanes, Task
 # Below this, waking the lanes takes longer than the driver's own copy.
 THREADED_BYTES = 4 << 20
 _HUGE_PAGE = 2 << 20
+_FAULT_BYTES = 4 * _HUGE_PAGE
 _DONE = Batch()
 
 
@@ -111,8 +112,8 @@ class Transfers:
             return _DONE
         memory = fresh.ravel("K").view(np.uint8)
         # Cut at huge-page borders: two threads that fault in one page both clear it.
-        starts = range(-(address(memory) % _HUGE_PAGE), memory.size, STAGING_BYTES)
-        pages = (memory[max(at, 0) : at + STAGING_BYTES : mmap.PAGESIZE] for at in starts)
+        starts = range(-(address(memory) % _HUGE_PAGE), memory.size, _FAULT_BYTES)
+        pages = (memory[max(at, 0) : at + _FAULT_BYTES : mmap.PAGESIZE] for at in starts)
         return self._submit(partial(_touch, part) for part in pages)
 
     def _submit(self, tasks: Iterable[Task]) -> Batch:

@@ -51,7 +51,7 @@ def common_dtype(*arrays: np.ndarray) -> np.dtype:
 
 def numpy_dtype(*arrays: np.ndarray) -> np.dtype:
     """NumPy's linalg and fft compute in double precision, and round afterwards."""
-    return double_of(common_dtype(*arrays))
+    return double_of(common_dtype(*(x for x in arrays if x.dtype.kind not in "biu")))
 
 
 def require_underflow_ignored() -> None:

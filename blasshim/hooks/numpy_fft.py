@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from blasshim.hooks.call import Call, common_dtype, numpy_dtype, operand, require_underflow_ignored
+from blasshim.hooks.call import Call, numpy_dtype, operand, require_underflow_ignored
 from blasshim.hooks.registry import TRANSFORM, Example, Reader, hook
 from blasshim.hooks.transforms import default_lengths, example, small
 from blasshim.ops.checks import require
@@ -22,7 +22,7 @@ def _call(a: Any, s: Any, axes: Any, norm: Any, out: Any, kind: str, forward: bo
     require(len(lengths) == len(axes) and min(lengths) > 0, "the lengths are invalid")
     job = fft(a, numpy_dtype(a), kind, axes, lengths, forward=forward, norm=norm)
     if out is not None:
-        letter = common_dtype(a).char
+        letter = np.result_type(a.dtype, 1.0).char
         result = (job.results[0].shape, letter.lower() if kind == "c2r" else letter.upper())
         fits = (operand(out).shape, out.dtype.char) == result and out.flags.writeable
         # NumPy also puts each step's result there, unless the last step is the real one.

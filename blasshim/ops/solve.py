@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from blasshim.device.interface import DeviceArray, Gpu
-from blasshim.ops import cholesky, lu
+from blasshim.ops import cholesky, lu, refinement
 from blasshim.ops.checks import require, require_scaled
 from blasshim.ops.job import Job, as_columns, real_of
 from blasshim.ops.matrices import (
@@ -95,13 +95,25 @@ def _inverse_norm(gpu: Gpu, a: DeviceArray, solve: Solver) -> DeviceArray:
     return xp.maximum(estimate, best)
 
 
+def _if_well_conditioned(gpu: Gpu, a: DeviceArray, probed: DeviceArray) -> DeviceArray | None:
+    """A rough reciprocal condition from the probe's solution, if all are far above epsilon."""
+    rough = 1 / (norm1(gpu, a) * norm1(gpu, probed))
+    return rough if holds(gpu, rough > _PROBE_MARGIN * float(np.finfo(a.dtype).eps)) else None
+
+
+def _by_refinement(gpu: Gpu, a: DeviceArray, b: DeviceArray) -> list[DeviceArray] | None:
+    """The solution and its rough reciprocal condition. What is near singular needs pivoting."""
+    require_scaled(gpu, a)
+    x = refinement.try_solve(gpu, a, gpu.xp.concatenate([b, probe(gpu, a)], axis=2))
+    if x is None or (rough := _if_well_conditioned(gpu, a, x[:, :, -1:])) is None:
+        return None
+    return [x[:, :, :-1], rough]
+
+
 def _reciprocal_condition(gpu: Gpu, a: DeviceArray, solve: Solver) -> DeviceArray:
     """Each member's estimate or, if all are far above epsilon, a cheaper and higher one."""
-    size, z = norm1(gpu, a), probe(gpu, a)
-    bound = 1 / (size * norm1(gpu, solve(z)))
-    if holds(gpu, bound > _PROBE_MARGIN * a.shape[1] ** 0.5 * float(np.finfo(a.dtype).eps)):
-        return bound
-    return 1 / (size * _inverse_norm(gpu, a, solve))
+    rough = _if_well_conditioned(gpu, a, solve(probe(gpu, a)))
+    return 1 / (norm1(gpu, a) * _inverse_norm(gpu, a, solve)) if rough is None else rough
 
 
 def solve(
@@ -130,9 +142,13 @@ def solve(
         if transpose:
             a = transposed(a)
             found = found._replace(lower=not found.lower) if found != GENERAL else found
-        solver = _solver(gpu, a, found)
         if b:
             require_scaled(gpu, b[0])
+            is_worth_trying = found == GENERAL and refinement.is_worth_trying(a, b[0])
+            if is_worth_trying and (refined := _by_refinement(gpu, a, b[0])):
+                return refined[: 1 + with_condition]
+        solver = _solver(gpu, a, found)
+        if b:
             x = solver(b[0])
             return [x, _reciprocal_condition(gpu, a, solver)] if with_condition else [x]
         x = solver(identity(gpu, a))

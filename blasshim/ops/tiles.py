@@ -10,7 +10,7 @@ from blasshim.ops.job import Cut, Decline, Job, Shape
 Index = tuple[slice, ...]
 
 UPLOADS_AHEAD = 2
-_OVERLAP_BYTES = 96 << 20
+_OVERLAP_BYTES = 160 << 20
 _MOST_OVERLAPPED = 8
 _ALIGNMENT = 128
 

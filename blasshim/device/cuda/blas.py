@@ -1,5 +1,6 @@
 """cuBLAS."""
 
+import os
 from functools import cached_property
 from typing import Any
 
@@ -13,14 +14,11 @@ from blasshim.device.interface import DeviceArray
 _SCALARS = {code: np.array([0, 1], code) for code in LETTER}
 _ZERO = {code: pair.ctypes.data for code, pair in _SCALARS.items()}
 _ONE = {code: pair[1:].ctypes.data for code, pair in _SCALARS.items()}
+_DEFAULT, _PEDANTIC = cublas.Math.DEFAULT_MATH, cublas.Math.PEDANTIC_MATH
 _ASUM = {"f": cublas.sasum_64, "d": cublas.dasum_64}
 
 # Up to this many columns, one trsv each is faster than a trsm.
 _FEW_COLUMNS = 3
-
-
-def routine(name: str, a: DeviceArray) -> Any:
-    return getattr(cublas, LETTER[a.dtype.char] + name)
 
 
 def _strided(a: DeviceArray) -> tuple[DeviceArray, bool, int]:
@@ -39,9 +37,15 @@ class Blas(Arrays):
     def blas(self) -> int:
         handle = cublas.create()
         cublas.set_stream(handle, self.stream.ptr)
-        # The one mode that NVIDIA_TF32_OVERRIDE and CUBLAS_EMULATE_* cannot lower.
-        cublas.set_math_mode(handle, cublas.Math.PEDANTIC_MATH)
         return handle
+
+    def routine(self, name: str, a: DeviceArray) -> Any:
+        """cuBLAS's routine for `a`'s dtype, with the handle set to compute in exactly that."""
+        # NVIDIA_TF32_OVERRIDE and CUBLAS_EMULATE_* lower the precision of every mode but the
+        # pedantic one. It slows double precision, so that gets it only when it needs it.
+        is_safe = a.dtype.char in "dD" and "CUBLAS_EMULATE_DOUBLE_PRECISION" not in os.environ
+        cublas.set_math_mode(self.blas, _DEFAULT if is_safe else _PEDANTIC)
+        return getattr(cublas, LETTER[a.dtype.char] + name)
 
     def total(self, a: DeviceArray) -> float:
         a, real = dense(a), a.dtype.char.lower()
@@ -58,10 +62,10 @@ class Blas(Arrays):
         head = (self.blas, not b_row_major, not a_row_major, n, m, k, _ONE[code])
         left, right, out = (b.data.ptr, ldb), (a.data.ptr, lda), (_ZERO[code], c.data.ptr, n)
         if count == 1:
-            routine("gemm_64", a)(*head, *left, *right, *out)
+            self.routine("gemm_64", a)(*head, *left, *right, *out)
         else:
             a_step, b_step = a.strides[0] // a.itemsize, b.strides[0] // a.itemsize
-            routine("gemm_strided_batched_64", a)(
+            self.routine("gemm_strided_batched_64", a)(
                 *head, *left, b_step, *right, a_step, *out, m * n, count
             )
         return c
@@ -78,10 +82,10 @@ class Blas(Arrays):
         if count > 1:
             for part in batches(count):
                 ts, xs = pointers(t[part]), pointers(x[part])
-                routine("trsm_batched", x)(*head, ts.data.ptr, ldt, xs.data.ptr, n, len(xs))
+                self.routine("trsm_batched", x)(*head, ts.data.ptr, ldt, xs.data.ptr, n, len(xs))
         elif columns > _FEW_COLUMNS:
-            routine("trsm_64", x)(*head, t.data.ptr, ldt, x.data.ptr, n)
+            self.routine("trsm_64", x)(*head, t.data.ptr, ldt, x.data.ptr, n)
         else:
             for column in x[0].T:
-                routine("trsv_64", x)(self.blas, *form, t.data.ptr, ldt, column.data.ptr, 1)
+                self.routine("trsv_64", x)(self.blas, *form, t.data.ptr, ldt, column.data.ptr, 1)
         return x

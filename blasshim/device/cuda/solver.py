@@ -8,7 +8,7 @@ import numpy as np
 from nvmath.bindings import cublas, cusolver, cusolverDn
 
 from blasshim.device.cuda.arrays import DATA_TYPE, LETTER, batches, column_major, pointers
-from blasshim.device.cuda.blas import Blas, routine
+from blasshim.device.cuda.blas import Blas
 from blasshim.device.interface import DeviceArray
 
 _LOWER = cublas.FillMode.LOWER
@@ -93,28 +93,35 @@ class Solver(Blas):
 
     def getrf(self, a: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
         count, m, n = a.shape
-        info = cupy.empty(count, np.int32)
         # The batched routine gives each matrix one block of threads, so it needs many.
         if count > 1 and max(m, n) <= min(96 * count, 1536, 8 * min(m, n) + 64):
-            return self._getrf_batched(a, info)
+            return self._getrf_batched(a)
         lu, swaps = column_major(a), cupy.empty((count, min(m, n)), np.int64)
         for member, member_swaps in zip(lu, swaps):
-            matrix, compute = (m, n, *_typed(member), m), DATA_TYPE[a.dtype.char]
-            arguments = (*matrix, member_swaps.data.ptr, compute)
-            self._call("xgetrf", arguments, info, size_arguments=(*matrix, compute))
+            self._getrf_in_place(member, member_swaps.data.ptr)
         return lu, swaps - 1
 
-    def _getrf_batched(self, a: DeviceArray, info: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
+    def getrf_unpivoted(self, a: DeviceArray) -> DeviceArray:
+        lu = column_major(a)
+        self._getrf_in_place(lu[0], 0)
+        return lu
+
+    def _getrf_in_place(self, a: DeviceArray, swaps: int) -> None:
+        matrix, compute = (*a.shape, *_typed(a), len(a)), DATA_TYPE[a.dtype.char]
+        info = cupy.empty(1, np.int32)
+        self._call("xgetrf", (*matrix, swaps, compute), info, size_arguments=(*matrix, compute))
+
+    def _getrf_batched(self, a: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
         count, m, n = a.shape
         size = max(m, n)
         # It takes square matrices only. Zero padding leaves the leading factors as they are.
         lu = (cupy.empty if m == n else cupy.zeros)((count, size, size), a.dtype).swapaxes(1, 2)
         lu[:, :m, :n] = a
-        swaps = cupy.empty((count, size), np.int32)
+        swaps, info = cupy.empty((count, size), np.int32), cupy.empty(count, np.int32)
         for part in batches(count):
             members = pointers(lu[part])
             outputs = (swaps[part].data.ptr, info.data.ptr, len(members))
-            routine("getrf_batched", a)(self.blas, size, members.data.ptr, size, *outputs)
+            self.routine("getrf_batched", a)(self.blas, size, members.data.ptr, size, *outputs)
         return lu[:, :m, :n], swaps[:, : min(m, n)].astype(np.int64) - 1
 
     def row_order(self, swaps: DeviceArray, rows: int) -> DeviceArray:
@@ -142,7 +149,7 @@ class Solver(Blas):
             info = np.zeros(1, np.int32)
             for part in batches(count):
                 members, taus = pointers(packed[part]), pointers(tau[part])
-                routine("geqrf_batched", a)(
+                self.routine("geqrf_batched", a)(
                     self.blas, m, n, members.data.ptr, m, taus.data.ptr, info.ctypes.data, len(taus)
                 )
             return packed, tau
