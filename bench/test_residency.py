@@ -77,7 +77,7 @@ def test_loops_that_keep_writing(loop, report, monkeypatch):
         monkeypatch.setattr(residency, "_unused_results", {})  # as in a new process
         monkeypatch.setattr(residency, "_buffers", {})
         times[is_on].append(seconds(loop, fresh(4096, 4096), fresh(4096, 4096)))
-    on, off = np.median(times[True]), np.median(times[False])
+    on, off = min(times[True]), min(times[False])
     report(
         "Loops that keep writing, at 4096 (target: at most +3%)",
         loop=loop.__name__.replace("_", " "),

@@ -65,6 +65,7 @@ cdef extern from *:
     ctypedef struct DType:
         char code
     ctypedef struct Array:
+        char *data
         int ndim
         Py_ssize_t *shape
         Py_ssize_t *strides
@@ -378,6 +379,11 @@ def announce_resize(method, listener):
     resize_listener = listener
     if original_resize == NULL:
         original_resize, method_slot(method)[0] = method_slot(method)[0], <Call>announced_resize
+
+
+def address(array):
+    """Of an ndarray's first element. NumPy's own ways to tell take microseconds."""
+    return <uintptr_t>(<Array *>array).data
 
 
 def set_enabled(bint value):

@@ -58,6 +58,11 @@ def test_importing_loads_nothing_heavy():
     """)
 
 
+@pytest.mark.parametrize("module", ["routing.store", "device.startup", "ops.svd", "calibrating"])
+def test_our_own_modules_may_be_the_first_to_import_numpy(module):
+    programs.run(f"import blasshim.{module}")
+
+
 def test_small_and_cheap_calls_never_reach_python():
     a, x = np.ones((100, 100)), np.ones(1_000_000)
     assert caught(lambda: (a @ a, a.dot(a), np.linalg.svd(a), x @ x, np.fft.fft(a))) == []

@@ -43,7 +43,8 @@ class Batch:
             self._done.set()
 
     def wait(self) -> None:
-        self._done.wait()
+        if self.size:
+            self._done.wait()
         if self._error is not None:
             try:
                 raise self._error

@@ -16,9 +16,9 @@ import numpy as np
 from numpy._core.multiarray import get_handler_name
 
 from blasshim import _gate
+from blasshim._gate import address
 from blasshim.device import watch
 from blasshim.device.interface import Card, DeviceArray
-from blasshim.device.transfer import address
 
 SMALLEST_BYTES = 4 << 20
 _MOST_NOTES = 256
@@ -69,35 +69,31 @@ def _sample(owner: np.ndarray) -> bytes:
     return flat[:: flat.size // 31 | 1].tobytes()
 
 
-def owner_of(array: np.ndarray) -> np.ndarray:
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return array
+def owner_to_keep(operand: np.ndarray) -> np.ndarray | None:
+    """The array that owns `operand`'s memory, if the card could read it in a copy of that."""
+    owner = operand
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    if owner.nbytes < SMALLEST_BYTES and owner.flags.writeable:
+        return None
+    steps = (address(operand) - address(owner), *operand.strides)
+    return None if any(step % operand.itemsize for step in steps) else owner
 
 
 def _is_private(owner: np.ndarray) -> bool:
     """Other memory may be a file or shared, and another process's writes cannot be seen."""
     return (
         automatic
+        and owner.nbytes >= SMALLEST_BYTES
         and type(owner) is np.ndarray
         and owner.flags.owndata
-        and owner.nbytes >= SMALLEST_BYTES
         and get_handler_name(owner) == "default_allocator"
         and watch.why_unavailable() is None
     )
 
 
-def is_viewable(operand: np.ndarray) -> bool:
-    """Whether the card could read `operand` in place, in a copy of its buffer."""
-    offset = address(operand) - address(owner_of(operand))
-    return not any(step % operand.itemsize for step in (offset, *operand.strides))
-
-
-def sight(operand: np.ndarray, card: Card | None) -> Sighting | None:
-    """Note a use of `operand`. Gives a sighting if its buffer seems unchanged since the last."""
-    owner = owner_of(operand)
-    if owner.nbytes < SMALLEST_BYTES and owner.flags.writeable:
-        return None
+def sight(owner: np.ndarray, card: Card | None) -> Sighting | None:
+    """Note a use of a buffer. Gives a sighting if it seems unchanged since the last."""
     with _lock:
         buffer = _buffers.get(_key(owner))
         if buffer is None or not buffer.sealed:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from blasshim._gate import address
 from blasshim.device.interface import Channel, DeviceArray, Gpu
 from blasshim.device.lanes import MOST_LANES, STAGING_BYTES, Batch, Lanes, Task
 
@@ -24,10 +25,6 @@ class Arrival(NamedTuple):
     def wait(self) -> DeviceArray:
         self.batch.wait()
         return self.array
-
-
-def address(host: np.ndarray) -> int:
-    return host.__array_interface__["data"][0]
 
 
 @lru_cache(maxsize=1024)

@@ -12,8 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from blasshim.device.transfer import address, inverse, memory_order
+from blasshim._gate import address
+from blasshim.device.transfer import inverse, memory_order
 from blasshim.ops.job import Decline, Job, Result, Shape, complex_of
+
+_CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x3, 0x100, 0x400
+_FLAGS = _CONTIGUOUS | _ALIGNED | _WRITEABLE
 
 
 class Zeros(NamedTuple):
@@ -22,33 +26,37 @@ class Zeros(NamedTuple):
     like: np.ndarray
 
 
-class _Miniature(NamedTuple):
-    """Sizes shrink, but equal ones stay equal and smaller ones smaller."""
+class _Option(NamedTuple):
+    kind: type  # so that 1 and True are told apart
+    value: Any
 
+
+class _Layout(NamedTuple):
     number: int
     shape: Shape
+    strides: Shape
     dtype: np.dtype
-    order: Shape
-    is_dense: bool
-    is_aligned: bool
-    is_writeable: bool
-    repeated: tuple[bool, ...]
+    flags: int
     is_zero: bool
 
+    def shrunk(self, ranks: dict[int, int]) -> "_Layout":
+        """Equal sizes stay equal and smaller ones smaller. Of strides, only the order stays."""
+        steps = sorted({0, *map(abs, self.strides)})
+        strides = tuple(steps.index(abs(stride)) for stride in self.strides)
+        return self._replace(shape=tuple(map(ranks.__getitem__, self.shape)), strides=strides)
+
     def build(self) -> np.ndarray:
-        distinct = [1 if repeats else n for n, repeats in zip(self.shape, self.repeated)]
-        packed = [distinct[axis] for axis in self.order]
-        step = 1 if self.is_dense else 2
+        distinct = [n if stride else 1 for n, stride in zip(self.shape, self.strides)]
+        order, step = memory_order(self), 1 if self.flags & _CONTIGUOUS else 2
+        packed = [distinct[axis] for axis in order]
         packed[-1] *= step
         memory = np.zeros(prod(packed) * self.dtype.itemsize + 1, np.uint8)
-        array = np.ndarray(packed, self.dtype, memory, int(not self.is_aligned))[..., ::step]
-        array = array.transpose(inverse(self.order))
+        array = np.ndarray(packed, self.dtype, memory, 0 if self.flags & _ALIGNED else 1)
+        array = array[..., ::step].transpose(inverse(order))
         if array.ndim > 1 and not self.is_zero:
-            array[...] = (
-                4 * np.eye(distinct[-2], distinct[-1]) + 1
-            )  # definite, dense and of full rank
-        array.flags.writeable = self.is_writeable
-        return np.broadcast_to(array, self.shape) if any(self.repeated) else array
+            array[...] = 4 * np.eye(distinct[-2], distinct[-1]) + 1  # definite, dense, of full rank
+        array.flags.writeable = bool(self.flags & _WRITEABLE)
+        return array if array.shape == self.shape else np.broadcast_to(array, self.shape)
 
 
 class Template(NamedTuple):
@@ -122,7 +130,7 @@ def _like(model: Any, values: Iterator[Any]) -> Any:
 
 
 def _leaves(value: Any) -> Iterator[Any]:
-    if type(value) is not Zeros and isinstance(value, tuple | list):
+    if isinstance(value, tuple | list):
         for item in value:
             yield from _leaves(item)
     else:
@@ -130,45 +138,39 @@ def _leaves(value: Any) -> Iterator[Any]:
 
 
 def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
-    if type(value) is tuple:
-        return tuple([_mapped(item, change) for item in value])
-    return change(value)
-
-
-def _as_array(value: Any) -> Any:
-    """Lists become read-only, since no result can land in them."""
-    if isinstance(value, list):
-        value = np.array(value)
-        value.flags.writeable = False
-    return value[()] if isinstance(value, np.ndarray) and not value.ndim else value
+    return tuple([_mapped(item, change) if type(item) is tuple else change(item) for item in value])
 
 
 def rehearse(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Rehearsal:
-    arguments = _mapped((args, tuple(kwargs.values())), _as_array)
-    found = (leaf.like if type(leaf) is Zeros else leaf for leaf in _leaves(arguments))
-    operands = {id(leaf): leaf for leaf in found if isinstance(leaf, np.ndarray)}
-    numbers = {key: number for number, key in enumerate(operands)}
-    sizes = sorted({1, *(n for operand in operands.values() for n in operand.shape)})
+    operands: list[np.ndarray] = []
+    numbers: dict[int, int] = {}
 
-    def describe(value: Any) -> Any:
+    def describe(value: Any) -> _Option | _Layout:
         array = value.like if type(value) is Zeros else value
+        if type(array) is list:
+            array = np.array(array)
+            array.flags.writeable = False  # no result can land in a list
         if not isinstance(array, np.ndarray):
             return _Option(type(value), value)
-        flags = array.flags
-        return _Miniature(
-            numbers[id(array)],
-            tuple([sizes.index(n) + 1 for n in array.shape]),
-            array.dtype,
-            memory_order(array),
-            flags.forc,
-            flags.aligned,
-            flags.writeable,
-            tuple([not stride for stride in array.strides]),
-            array is not value,
-        )
+        if not array.ndim:
+            return _Option(np.ndarray, array[()])
+        if numbers.setdefault(id(array), len(operands)) == len(operands):
+            operands.append(array)
+        facts = (array.shape, array.strides, array.dtype, array.flags.num & _FLAGS)
+        return _Layout(numbers[id(array)], *facts, type(value) is Zeros)
 
-    template = _template(function, _mapped(arguments, describe), tuple(kwargs))
-    return Rehearsal(template, list(operands.values()))
+    described = _mapped((args, tuple(kwargs.values())), describe)
+    return Rehearsal(_template_for(function, described, tuple(kwargs)), operands)
+
+
+@lru_cache(maxsize=1024)
+def _template_for(function: Any, described: Any, names: tuple[str, ...]) -> Template:
+    """Calls of many sizes share the rehearsal of one set of miniatures."""
+    sizes = {1}
+    _mapped(described, lambda item: sizes.update(getattr(item, "shape", ())))
+    ranks = {size: rank for rank, size in enumerate(sorted(sizes), 1)}
+    shrunk = _mapped(described, lambda x: x.shrunk(ranks) if isinstance(x, _Layout) else x)
+    return _template(function, shrunk, names)
 
 
 def _lies_in(leaf: Any, operand: np.ndarray) -> bool:
@@ -179,16 +181,11 @@ def _lies_in(leaf: Any, operand: np.ndarray) -> bool:
     return address(leaf) == address(operand) and all(n == 1 or a == b for n, a, b in steps)
 
 
-class _Option(NamedTuple):
-    kind: type  # so that 1 and True are told apart
-    value: Any
-
-
 @lru_cache(maxsize=1024)
 def _template(function: Any, described: Any, names: tuple[str, ...]) -> Template:
     operands: dict[int, np.ndarray] = {}
 
-    def build(item: _Option | _Miniature) -> Any:
+    def build(item: _Option | _Layout) -> Any:
         if isinstance(item, _Option):
             return item.value
         return operands.setdefault(item.number, item.build())

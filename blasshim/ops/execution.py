@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from blasshim._gate import address
 from blasshim.device import residency, spinners
 from blasshim.device.interface import DeviceArray, Gpu
 from blasshim.device.lanes import Batch
 from blasshim.device.residency import Sighting
 from blasshim.device.startup import Device
-from blasshim.device.transfer import Arrival, Transfers, address, identity, without_repeats
+from blasshim.device.transfer import Arrival, Transfers, identity, without_repeats
 from blasshim.ops import tiles
 from blasshim.ops.checks import require, require_finite
 from blasshim.ops.job import Job, Result, double_of
@@ -89,7 +90,8 @@ def execute(job: Job, device: Device, reuse: Reuse, budget: float) -> Outcome:
 
 def preload(sealed: np.ndarray, device: Device) -> None:
     """Make an array's resident copy now, if there is room. Else its first use tries again."""
-    seen, room = residency.sight(sealed, device.card), device.card.memory_limit - sealed.nbytes
+    owner, room = residency.owner_to_keep(sealed), device.card.memory_limit - sealed.nbytes
+    seen = None if owner is None else residency.sight(owner, device.card)
     if seen is None or room <= 0:
         return
     residency.evict(keep_bytes=room)

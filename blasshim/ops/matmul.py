@@ -4,8 +4,8 @@ from math import prod
 
 import numpy as np
 
+from blasshim._gate import address
 from blasshim.device.interface import DeviceArray, Gpu
-from blasshim.device.transfer import address
 from blasshim.ops.job import Cut, Job, Result, Work, double_of, flops_in, matrix_job
 from blasshim.ops.matrices import conjugated, symmetric, triangle_mask, with_diagonal
 

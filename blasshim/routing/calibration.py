@@ -106,4 +106,4 @@ def read(path: Path) -> Calibration:
 @cache
 def reference() -> Calibration:
     """The calibration that ships with the package, and that all others refine."""
-    return read(Path(__file__).with_name("h100.json"))
+    return read(Path(__file__).with_name("reference.json"))

@@ -43,6 +43,11 @@ def transfer_seconds(rates: Rates, size: int, bus_rate: float) -> float:
     return min(size / min(rates.host_bytes, bus_rate), _LANES_SECONDS + size / bus_rate)
 
 
+def bus_rate(size: int, seconds: float) -> float:
+    """The rate for which `transfer_seconds` gives a large transfer's measured time."""
+    return size / max(seconds - _LANES_SECONDS, seconds / 2)
+
+
 def _gpu_formula(rates: Rates, load: Load, uploaded: int) -> float:
     members, (m, n, _), flops, steps = load.work[1:]
     rounds = min(members, 1 + (members - 1) * m * n / _PARALLEL_ELEMENTS)
@@ -147,7 +152,7 @@ class CostModel:
 
         self._own = _Corrections(calibration.samples, uncorrected)
         self.seconds = lru_cache(maxsize=4096)(self._seconds)
-        """The CPU's and the GPU's, for a load and a number of CPU threads."""
+        self.share_without_upload = lru_cache(maxsize=4096)(self._share_without_upload)
 
     def _scaled(self, load: Load, threads: int) -> tuple[float, float]:
         """The shipped samples, carried over to this machine's rates by Amdahl's law."""
@@ -159,13 +164,14 @@ class CostModel:
         return cpu, _gpu_formula(self.rates, load, load.uploaded) * gpu
 
     def _seconds(self, load: Load, threads: int) -> tuple[float, float]:
+        """The CPU's and the GPU's."""
         with np.errstate(all="ignore"):
             cpu, gpu = self._scaled(load, threads)
             one, every, on_gpu = self._own.logs(load)
         share = min(1, log(threads) / log(max(self.rates.threads, 2)))
         return cpu * exp(one + share * (every - one)), gpu * exp(on_gpu)
 
-    def share_without_upload(self, load: Load, resident_bytes: int) -> float:
+    def _share_without_upload(self, load: Load, resident_bytes: int) -> float:
         """What is left of the GPU's time when this much of the operands is there already."""
         rest = _gpu_formula(self.rates, load, max(0, load.uploaded - resident_bytes))
         return rest / _gpu_formula(self.rates, load, load.uploaded)

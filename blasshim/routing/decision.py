@@ -1,5 +1,6 @@
 """Decides each call's route from predicted costs."""
 
+from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
@@ -64,17 +65,16 @@ def choose(op: str, job: Job, load: Load, threads: int | None) -> Route:
 
 
 def _sightings(job: Job) -> list[Sighting | None]:
-    device = startup.running()
+    device, by_owner = startup.running(), dict[int, Sighting | None]()
     found: list[Sighting | None] = []
-    by_owner: dict[int, Sighting | None] = {}
     for operand in job.operands:
-        key = id(residency.owner_of(operand))
-        if operand.dtype != wire_dtype(operand, job) or not residency.is_viewable(operand):
+        owner = residency.owner_to_keep(operand)
+        if owner is None or operand.dtype != wire_dtype(operand, job):
             found.append(None)
             continue
-        if key not in by_owner:
-            by_owner[key] = residency.sight(operand, device.card if device else None)
-        found.append(by_owner[key])
+        if id(owner) not in by_owner:
+            by_owner[id(owner)] = residency.sight(owner, device.card if device else None)
+        found.append(by_owner[id(owner)])
     return found
 
 
@@ -102,6 +102,7 @@ def _unconditionally(job: Job, reason: str) -> Route:
     return Route(True, reason, _held(job, _sightings(job)))
 
 
+@lru_cache(maxsize=1024)
 def _compared(cpu: float, gpu: float) -> Route:
     figures = f"predicted {cpu * 1e3:.3g} ms on the CPU, {gpu * 1e3:.3g} ms on the GPU"
     if gpu < cpu:
@@ -163,7 +164,8 @@ def _by_cost(job: Job, load: Load, threads: int | None) -> Route:
     # Only a resident copy would win. Make it once going without has cost as much as it does.
     missing = {id(seen.buffer): seen for seen, _ in reused if seen.copy is None}.values()
     for seen in missing:
-        seen.buffer.seconds_lost += saving
+        uses = 1 if seen.buffer.seconds_lost else 2  # the first one showed no reuse yet
+        seen.buffer.seconds_lost += uses * saving
     if all(
         seen.buffer.sealed or seen.buffer.seconds_lost >= _upload_seconds(seen) for seen in missing
     ):

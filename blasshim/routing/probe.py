@@ -11,6 +11,7 @@ from blasshim.device.startup import Device
 from blasshim.device.transfer import Transfers
 from blasshim.routing import machine
 from blasshim.routing.calibration import Rates
+from blasshim.routing.costs import bus_rate
 from blasshim.routing.forcing import cpu
 
 _SECONDS_EACH = 0.04
@@ -47,7 +48,7 @@ def _gpu_rate(gpu: Gpu, n: int, dtype: str) -> float:
 
 
 def measure_rates(device: Device) -> Rates:
-    size = min(96 << 20, device.card.memory_limit // 4)
+    size = min(192 << 20, device.card.memory_limit // 4)
     host, n = np.ones(size, np.uint8), min(1536, int((size / 8) ** 0.5))
     # The card goes first: after a CPU product, its spinning threads would slow the lanes.
     with cpu(), np.errstate(all="ignore"):
@@ -56,11 +57,12 @@ def measure_rates(device: Device) -> Rates:
             upload = _best_seconds(lambda: transfers.upload(host, host.dtype).wait())
             download = _best_seconds(lambda: transfers.download(array, np.empty_like(host)).wait())
             gpu_single, gpu_double = _gpu_rate(gpu, n, "f"), _gpu_rate(gpu, n, "d")
-        source, target = np.array_split(host[: size // 2 * 2], 2)
+        source, target = host[: size // 4], host[-(size // 4) :]
         host_bytes = source.size / _best_seconds(lambda: np.copyto(target, source))
         threads = machine.blas_threads()
         with threadpool_limits(1, "blas"):
             cpu_single, cpu_double = _cpu_rate(384, "f"), _cpu_rate(384, "d")
         speedup = _cpu_rate(384 * round(threads ** (1 / 3)), "d") / cpu_double
     cpu_rates = (cpu_single, cpu_double, threads, speedup, host_bytes)
-    return Rates(*cpu_rates, gpu_single, gpu_double, size / upload, size / download)
+    bus_rates = (bus_rate(size, upload), bus_rate(size, download))
+    return Rates(*cpu_rates, gpu_single, gpu_double, *bus_rates)

@@ -4,6 +4,8 @@ import signal
 import traceback
 from collections import Counter
 
+import numpy as np
+
 from blasshim.device import residency, startup
 from blasshim.device.startup import Device
 from blasshim.log import logger
@@ -12,8 +14,8 @@ from blasshim.ops.job import Decline, Job
 
 _MOST_FAILURES_IN_A_ROW = 3
 
-_failures: Counter[tuple[str, str]] = Counter()
-_given_up: dict[tuple[str, str], str] = {}
+_failures: Counter[tuple[str, np.dtype]] = Counter()
+_given_up: dict[tuple[str, np.dtype], str] = {}
 
 
 def describe(error: Exception) -> str:
@@ -43,7 +45,7 @@ def _with_one_retry(job: Job, device: Device, reuse: Reuse) -> Outcome:
 
 def run(job: Job, reuse: Reuse) -> Outcome:
     """Raises Decline if the CPU must take over."""
-    kind = (job.work.op, job.dtype.name)
+    kind = (job.work.op, job.dtype)
     if kind in _given_up:
         raise Decline(_given_up[kind])
     device = startup.start()
@@ -64,6 +66,6 @@ def run(job: Job, reuse: Reuse) -> Outcome:
     else:
         _failures[kind] += 1
         if _failures[kind] == _MOST_FAILURES_IN_A_ROW:
-            _given_up[kind] = f"{' in '.join(kind)} keeps failing on the GPU ({reason})"
+            _given_up[kind] = f"{job.work.op} in {job.dtype} keeps failing on the GPU ({reason})"
             logger().warning("%s; blasshim leaves it on the CPU", _given_up[kind])
     raise Decline(f"the GPU failed ({reason})")

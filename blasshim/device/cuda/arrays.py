@@ -6,8 +6,9 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
+from blasshim._gate import address
 from blasshim.device.interface import DeviceArray
-from blasshim.device.transfer import address, memory_order, without_repeats
+from blasshim.device.transfer import memory_order, without_repeats
 
 LETTER = {"f": "s", "d": "d", "F": "c", "D": "z"}
 DATA_TYPE = {"f": 0, "d": 1, "F": 4, "D": 5}

@@ -19,6 +19,9 @@ _ASUM = {"f": cublas.sasum_64, "d": cublas.dasum_64}
 
 # Up to this many columns, one trsv each is faster than a trsm.
 _FEW_COLUMNS = 3
+# With more, but fewer than this, trsm takes a path that is up to five times slower.
+_PADDED_COLUMNS = 32
+_PADDED_ROWS = 1024
 
 
 def _strided(a: DeviceArray) -> tuple[DeviceArray, bool, int]:
@@ -74,6 +77,10 @@ class Blas(Arrays):
         self, t: DeviceArray, b: DeviceArray, *, lower: bool, unit: bool = False
     ) -> DeviceArray:
         count, n, columns = b.shape
+        wanted = columns
+        if count == 1 and n >= _PADDED_ROWS and _FEW_COLUMNS < columns < _PADDED_COLUMNS:
+            columns = _PADDED_COLUMNS
+            b = cupy.concatenate([b, cupy.zeros((1, n, columns - wanted), b.dtype)], axis=2)
         x, one = column_major(b), _ONE[b.dtype.char]
         t, row_major, ldt = _strided(t)
         fill = cublas.FillMode.LOWER if lower != row_major else cublas.FillMode.UPPER
@@ -88,4 +95,4 @@ class Blas(Arrays):
         else:
             for column in x[0].T:
                 self.routine("trsv_64", x)(self.blas, *form, t.data.ptr, ldt, column.data.ptr, 1)
-        return x
+        return x[:, :, :wanted]
