@@ -1,10 +1,13 @@
 """How close the automatic route comes to the faster forced one, around the crossovers."""
 
+import itertools
 import time
+from functools import partial
 from random import Random
 
 import numpy as np
 import pytest
+from scipy.linalg.blas import dgemm
 
 import blasshim
 from bench.measuring import fresh
@@ -18,21 +21,24 @@ CALLS = 200
 SCRATCH = fresh(150, 150)
 
 
+def cpu_product(library):
+    with blasshim.cpu():
+        return SCRATCH @ SCRATCH if library == "numpy" else dgemm(1, SCRATCH, SCRATCH)
+
+
 def forced_seconds(trials, is_interleaved, rounds):
     """Each trial's best time on the CPU and on the GPU."""
-    before = (lambda: SCRATCH @ SCRATCH) if is_interleaved else (lambda: None)
 
     def on(route):
-        def prepare():
-            with blasshim.cpu():
-                before()
+        times = []
+        for library, group in itertools.groupby(trials, lambda trial: trial.hook.library):
+            time.sleep(0.2)  # NumPy and SciPy each have BLAS threads, which spin for a while
+            with route():
+                prepare = partial(cpu_product, library) if is_interleaved else tuple
+                times += [min(trial.seconds(prepare) for _ in range(rounds)) for trial in group]
+        return times
 
-        with route():
-            return [min(trial.seconds(prepare) for _ in range(rounds)) for trial in trials]
-
-    cpu = on(blasshim.cpu)
-    time.sleep(0.2)  # until the BLAS's threads stop spinning
-    return np.array([cpu, on(blasshim.gpu)]).T
+    return np.array([on(blasshim.cpu), on(blasshim.gpu)]).T
 
 
 def automatic_routes(trials, calibration):
@@ -62,10 +68,11 @@ def test_routes_around_the_crossovers(mode, gpu, report):
             model.current(),
             threads,
             random,
-            0.08,
+            0.008,
         )
         for _ in range(CALLS)
     ]
+    trials.sort(key=lambda trial: trial.hook.library)
     with timing.on_threads(threads):
         routes = {"full": automatic_routes(trials, full), "probe": automatic_routes(trials, quick)}
         times = forced_seconds(trials, mode == "interleaved", rounds=2)

@@ -16,44 +16,70 @@ from blasshim.report.profile import profile
 from blasshim.routing import decision, forcing, machine, model, store
 from blasshim.routing.calibration import Calibration, Sample
 from blasshim.routing.costs import CostModel
+from blasshim.routing.examples import Maker
 from blasshim.routing.probe import measure_rates
 from blasshim.timing import Trial
 
-_TRIALS_PER_ROUND = 16
-# Shares of the whole time that one timing on all three sides may take.
-_USUAL_SHARE, _LARGE_SHARE = 1 / 600, 1 / 150
+# One run of a call this long is timed well enough.
+_LONG_SECONDS = 2e-3
+# Calls near a crossover are cut off at this GPU time.
+_NEAR_SECONDS = 8e-3
+# The share of the whole time that goes to one large call of each function.
+_LARGE_SHARE = 0.15
 
 
-def _best_seconds(trial: Trial) -> float:
-    """The second run is free of what happens once, such as compiling a kernel."""
+def _cpu_seconds(trial: Trial) -> float:
     first = trial.seconds()
-    return min(first, trial.seconds()) if first < 0.05 or forcing.forced_route() == "gpu" else first
+    return first if first > _LONG_SECONDS else min(first, trial.seconds())
 
 
 def _measure(trials: list[Trial], threads: int, deadline: float) -> Iterator[Sample]:
-    """Side by side would leave the BLAS's threads spinning during each GPU call."""
+    """One library and one side at a time: idle BLAS threads spin, and slow all else."""
 
     def in_time() -> Iterator[Trial]:
         return itertools.takewhile(lambda _: perf_counter() < deadline, trials)
 
     with forcing.cpu():
         with timing.on_threads(threads):
-            on_all = list(map(_best_seconds, in_time()))
+            on_all = list(map(_cpu_seconds, in_time()))
         with timing.on_threads(1):
-            on_one = list(map(_best_seconds, in_time()))
+            on_one = list(map(_cpu_seconds, in_time()))
     with forcing.gpu(), timing.on_threads(threads):
         for trial, one, every in zip(in_time(), on_one, on_all):
             with profile() as seen:
-                gpu = _best_seconds(trial)
-            if all(call.route == "gpu" for call in seen.calls):
-                yield Sample(trial.load(), one, every, gpu)
+                first = trial.seconds()  # which may compile a kernel or make a plan
+            # Threads that more than double the time were disturbed.
+            if all(call.route == "gpu" for call in seen.calls) and every < 2.5 * one:
+                yield Sample(trial.load(), one, every, min(first, trial.seconds()))
 
 
-def _rota(hooks: list[Hook]) -> Iterator[tuple[Hook, np.dtype]]:
-    """Every function comes up before any comes up again, in the next dtype."""
-    for turn in itertools.count():
-        for position, hook in enumerate(hooks):
-            yield hook, timing.DTYPES[(turn + position) % len(timing.DTYPES)]
+def _near_crossovers(hooks: list[Hook], current: CostModel, random: Random) -> list[Trial]:
+    threads = (1, current.rates.threads)
+    return [
+        timing.draw(hook, dtype, current, random.choice(threads), random, _NEAR_SECONDS)
+        for hook in hooks
+        for dtype in timing.DTYPES
+    ]
+
+
+def _large(hooks: list[Hook], current: CostModel, seconds_each: float) -> list[Trial]:
+    def is_too_long(trial: Trial) -> bool:
+        cpu, gpu = trial.predicted(current, 1)
+        return 2 * (cpu + gpu) > seconds_each
+
+    trials = (Trial(hook, Maker(timing.LARGEST, np.dtype(float))) for hook in hooks)
+    return [trial.first(is_too_long) or trial for trial in trials]
+
+
+def _rounds(seconds: float, current: CostModel) -> Iterator[list[Trial]]:
+    hooks, random = timing.timed_hooks(), Random()
+    libraries = [[hook for hook in hooks if hook.library == name] for name in ("numpy", "scipy")]
+    yield from (_near_crossovers(library, current, random) for library in libraries)
+    yield from (
+        _large(library, current, seconds * _LARGE_SHARE / len(hooks)) for library in libraries
+    )
+    for library in itertools.cycle(libraries):
+        yield _near_crossovers(library, model.current(), random)
 
 
 def calibrate(seconds: float, progress: Callable[[float], None]) -> Crossovers:
@@ -68,22 +94,16 @@ def calibrate(seconds: float, progress: Callable[[float], None]) -> Crossovers:
         device = startup.start()
     except startup.Unavailable as error:
         raise RuntimeError(f"there is no GPU to calibrate: {error}. {remedy()}") from None
-    rota, random = _rota(timing.timed_hooks()), Random(0)
     measured = Calibration(machine.description(), measure_rates(device))
-    threads = measured.rates.threads
     model.use(measured)
-    while perf_counter() < started + seconds:
-        current, trials = CostModel(measured), []
-        for hook, dtype in itertools.islice(rota, _TRIALS_PER_ROUND):
-            trial = timing.draw(
-                hook, dtype, current, random.choice((1, threads)), random, seconds * _USUAL_SHARE
-            )
-            if random.random() < 0.1:
-                trial = trial.largest_within(current, seconds * _LARGE_SHARE)
-            trials.append(trial)
-        samples = _measure(trials, threads, started + seconds)
+    for count, trials in enumerate(_rounds(seconds, model.current()), 1):
+        samples = _measure(trials, measured.rates.threads, started + seconds)
         measured = measured._replace(samples=(*measured.samples, *samples))
         progress(min(1, (perf_counter() - started) / seconds))
+        if perf_counter() > started + seconds:
+            break
+        if count.bit_count() == 1:  # a refit takes a while, so it comes ever more rarely
+            model.use(measured)
     model.use(measured)
     decision.forget_routes()
     try:

@@ -24,6 +24,7 @@ from blasshim.routing.examples import FORMS, Maker
 
 DTYPES = tuple(map(np.dtype, ("float32", "float64", "complex64", "complex128")))
 SMALLEST, LARGEST = 128, 8192
+_MOST_BYTES = 16 << 20
 
 
 class Trial(NamedTuple):
@@ -58,30 +59,21 @@ class Trial(NamedTuple):
         del result
         return elapsed
 
-    def _first(self, is_beyond: Callable[["Trial"], bool]) -> "Trial | None":
-        """The smallest size from which `is_beyond` holds, by bisection."""
-        low, high = log(SMALLEST), log(LARGEST)
-        if not is_beyond(self.sized(LARGEST)):
-            return None
-        if is_beyond(self.sized(SMALLEST)) and is_beyond(self.sized(2 * SMALLEST)):
-            return self.sized(SMALLEST)
-        while high - low > 0.02:
+    def first(
+        self, is_beyond: Callable[["Trial"], bool], precision: float = 0.02
+    ) -> "Trial | None":
+        """At the smallest size from which `is_beyond` holds, by bisection."""
+        low, high = log(SMALLEST) - precision, log(LARGEST)
+        found = None
+        while high - low > precision:
             middle = (low + high) / 2
-            low, high = (low, middle) if is_beyond(self.sized(exp(middle))) else (middle, high)
-        return self.sized(exp(high))
+            trial = self.sized(max(SMALLEST, exp(middle)))
+            low, high, found = (low, middle, trial) if is_beyond(trial) else (middle, high, found)
+        return found
 
     def crossover(self, model: CostModel, threads: int) -> "Trial | None":
         """At the size from which the GPU wins, if it ever does."""
-        return self._first(lambda trial: gt(*trial.predicted(model, threads)))
-
-    def largest_within(self, model: CostModel, seconds: float) -> "Trial":
-        """At the size where two CPU calls on one thread and one GPU call take this long."""
-
-        def is_too_long(trial: Trial) -> bool:
-            cpu, gpu = trial.predicted(model, 1)
-            return 2 * cpu + gpu > seconds
-
-        return self._first(is_too_long) or self.sized(LARGEST)
+        return self.first(lambda trial: gt(*trial.predicted(model, threads)))
 
 
 def timed_hooks() -> list[Hook]:
@@ -92,15 +84,22 @@ def timed_hooks() -> list[Hook]:
 def draw(
     hook: Hook, dtype: np.dtype, model: CostModel, threads: int, random: Random, most_seconds: float
 ) -> Trial:
-    """A call of random form and layout, within about a factor of four in work of the crossover."""
+    """A call of random form and layout, from half to twice the crossover's size.
+
+    Where the GPU would take over `most_seconds`, or large operands, to win, that size stands in.
+    """
     form = random.choices(FORMS, weights=(3, 2, 1, 2))[0]
     stretch = exp(random.uniform(log(2), log(24 if form == "stack" else 100)))
     trial = Trial(hook, Maker(SMALLEST, dtype, form, stretch, random.choice("CCF")))
     if hook.op in ("lstsq", "eig") and form == "stack":  # not every library batches these
         trial = Trial(hook, trial.maker._replace(form="square"))
-    limit = trial.largest_within(model, most_seconds)
-    centre = min(limit.maker.size, (trial.crossover(model, threads) or limit).maker.size)
-    return trial.sized(max(SMALLEST, centre * exp(random.uniform(-0.5, 0.5))))
+
+    def is_beyond(trial: Trial) -> bool:
+        cpu, gpu = trial.predicted(model, threads)
+        return gpu < cpu or gpu > most_seconds or trial.load().uploaded > _MOST_BYTES
+
+    centre = (trial.first(is_beyond, precision=0.15) or trial.sized(LARGEST)).maker.size
+    return trial.sized(exp(random.uniform(log(max(SMALLEST, centre / 2)), log(2 * centre))))
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import os
 import threading
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from typing import NamedTuple
@@ -48,7 +49,19 @@ def missing_part() -> str | None:
     return None
 
 
+def _give_cupy_a_cache() -> None:
+    """Its import fails if it cannot make a folder for compiled kernels in the home folder."""
+    usual = os.path.expanduser("~/.cupy/kernel_cache")
+    with suppress(OSError):
+        os.makedirs(usual, exist_ok=True)
+    if "CUPY_CACHE_DIR" not in os.environ and not os.access(usual, os.W_OK):
+        from tempfile import mkdtemp
+
+        os.environ["CUPY_CACHE_DIR"] = mkdtemp(prefix="blasshim-kernels-")
+
+
 def open_card() -> Card:
+    _give_cupy_a_cache()
     from blasshim.device.cuda.card import CudaCard
 
     return CudaCard(settings.device_index())

@@ -44,7 +44,7 @@ def dot(a: Any, b: Any, out: Any = None) -> Job:
     return ops.contract(a, np.moveaxis(b, -2, 0) if b.ndim > 2 else b, dtype)
 
 
-@hook("numpy.inner", "matmul", PRODUCT)
+@hook("numpy.inner", "matmul", PRODUCT, example=lambda make: make.matrix_and_vectors())
 def inner(a: Any, b: Any, /) -> Job:
     _require_plain_result(a, b)
     a, b, dtype = _factors(a, b)

@@ -20,7 +20,7 @@ from blasshim.ops.checks import require, require_finite
 from blasshim.ops.job import Job, Result, double_of
 
 # Parking and unparking take about as long as copying this much takes longer without.
-_PARKING_BYTES = 32 << 20
+_PARKING_BYTES = 16 << 20
 
 # The card raises no floating-point flags, so the CPU must give any warning about such a result.
 _NOT_FINITE = "the result has a NaN or an infinity, or is near one"

@@ -10,6 +10,11 @@ from blasshim.ops.job import Cut, Job, Result, Work, double_of, flops_in, matrix
 from blasshim.ops.matrices import conjugated, symmetric, triangle_mask, with_diagonal
 
 
+def _kind(rows: int, columns: int) -> str:
+    """A product with a few vectors is bound by memory, and is timed apart."""
+    return "matvec" if min(rows, columns) <= 16 else "matmul"
+
+
 def _is_transpose(a: np.ndarray, b: np.ndarray) -> bool:
     return (
         a.shape == b.mT.shape
@@ -57,7 +62,7 @@ def contract(a: np.ndarray, b: np.ndarray, dtype: np.dtype, conjugate_a: bool = 
             cuts.reverse()
     cuts.append(Cut(k, (a.ndim - 1, 0), None))
     flops = flops_in(dtype, (1 if is_gram else 2) * m * n * k)
-    work = Work("gram" if is_gram else "matmul", 1, (m, k, n), flops, 0)
+    work = Work("gram" if is_gram else _kind(m, n), 1, (m, k, n), flops, 0)
     result = Result(a.shape[:-1] + b.shape[1:], dtype)
     return Job(work, compute, (a, b), (result,), dtype, tuple(cuts), is_stacked=False, scratch=1.5)
 
@@ -91,7 +96,7 @@ def update(
         return [gpu.xp.where(triangle_mask(gpu, result, lower), result, c[0] if c else 0)]
 
     operands = (a, b) if c is None or (lower is None and not beta) else (a, b, c)
-    op, flops = ("matmul", 2 * m * n * k) if lower is None else ("gram", m * n * k)
+    op, flops = (_kind(m, n), 2 * m * n * k) if lower is None else ("gram", m * n * k)
     job = matrix_job(op, compute, operands, [((m, n), dtype)], dtype, flops=flops, columns=n)
     if lower is not None:
         return job

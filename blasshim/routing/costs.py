@@ -1,33 +1,32 @@
 """Predicts a call's time on the CPU and on the GPU.
 
-Three layers multiply. A formula in the machine's rates gives the scale. The shipped samples
-correct it for how each routine behaves by shape, and the machine's own samples correct the rest.
+A time is a sum of terms in the machine's rates: fixed costs, copying and arithmetic. The shipped
+samples give each operation's weights for the terms, and what the sum misses by shape. The
+machine's own samples, if it has been calibrated in full, correct what is left.
 """
 
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from math import exp, log
+from operator import mul
 
 import numpy as np
 
 from blasshim.ops.job import Work
 from blasshim.routing.calibration import Calibration, Load, Rates, Sample, reference
+from blasshim.routing.fitting import Interpolation, term_weights
 
 START_SECONDS = 0.8
 """Importing CuPy, making a context and loading the first kernels, with warm file caches."""
 
-_CALL_SECONDS = 150e-6
+TRANSFORMS = frozenset({"fft", "rfft", "irfft", "dct"})
+_PRODUCTS = frozenset({"matmul", "matvec", "gram"})
 _LANES_SECONDS = 400e-6
-_CARD_BYTES_PER_SECOND = 1e12
+_CARD_BYTES_PER_SECOND = 2e12
 # Elements of small matrices that the card works on side by side.
 _PARALLEL_ELEMENTS = 2e6
-# The variance of a log time's noise, in units of its change over one unit of distance.
-_NOISE = 0.25
-
-Times = tuple[float, float, float]
-"""On one CPU thread, on all of them, and on the GPU."""
-
-TRANSFORMS = frozenset({"fft", "rfft", "irfft", "dct"})
+# Below about this side, a factorisation's panels cost more than its updates.
+_PANEL = 30
 
 
 def size_of(work: Work) -> float:
@@ -35,7 +34,7 @@ def size_of(work: Work) -> float:
     m, n, k = work.dims
     if work.op in TRANSFORMS:
         return work.members * m
-    third = k if work.op in ("matmul", "gram") else min(m, n)
+    third = k if work.op in _PRODUCTS else min(m, n)
     return round((work.members * m * n * third) ** (1 / 3), 6)
 
 
@@ -48,25 +47,46 @@ def bus_rate(size: int, seconds: float) -> float:
     return size / max(seconds - _LANES_SECONDS, seconds / 2)
 
 
-def _gpu_formula(rates: Rates, load: Load, uploaded: int) -> float:
+def _gpu_terms(rates: Rates, load: Load, uploaded: int) -> list[float]:
     members, (m, n, _), flops, steps = load.work[1:]
-    rounds = min(members, 1 + (members - 1) * m * n / _PARALLEL_ELEMENTS)
-    return (
-        _CALL_SECONDS
-        + transfer_seconds(rates, uploaded, rates.upload_bytes)
-        + transfer_seconds(rates, load.downloaded, rates.download_bytes)
-        + (load.uploaded + load.downloaded) / _CARD_BYTES_PER_SECOND
-        + members * flops / (rates.gpu_double if load.is_double else rates.gpu_single)
-        + rounds * steps * 1e-6
-    )
+    is_stack = members > 1
+    waiting = steps * 1e-6 * min(members, 1 + (members - 1) * m * n / _PARALLEL_ELEMENTS)
+    return [
+        1e-3,
+        2e-4 * is_stack,
+        transfer_seconds(rates, uploaded, rates.upload_bytes)
+        + transfer_seconds(rates, load.downloaded, rates.download_bytes),
+        (load.uploaded + load.downloaded) / _CARD_BYTES_PER_SECOND,
+        members * flops / (rates.gpu_double if load.is_double else rates.gpu_single),
+        waiting * (not is_stack),
+        waiting * is_stack,
+    ]
 
 
-def _cpu_formula(rates: Rates, load: Load) -> float:
-    arithmetic = load.work.flops / (rates.cpu_double if load.is_double else rates.cpu_single)
+def _cpu_terms(rates: Rates, load: Load) -> tuple[list[float], list[float]]:
+    """On one thread, and on as many as the shipped samples were measured with."""
+    op, members, dims, flops, _ = load.work
+    arithmetic = members * flops / (rates.cpu_double if load.is_double else rates.cpu_single)
+    if op in TRANSFORMS:  # which reach about a tenth of a product's rate
+        arithmetic, panels = 10 * arithmetic, 0.0
+    else:
+        panels = arithmetic * _PANEL / min(dims if op in _PRODUCTS else dims[:2])
+    if op == "matvec":  # which reads its matrix once, on every thread
+        reading = load.uploaded / rates.host_bytes
+        return [3e-5, reading / 2, arithmetic], [3e-5, reading / 16, arithmetic / 8]
     moved = load.uploaded * (3 if load.layout == "strided" else 1) + load.downloaded
-    if load.work.op in TRANSFORMS:
-        arithmetic *= 10  # an FFT reaches about a tenth of a product's rate
-    return 5e-6 + load.work.members * (arithmetic + 1e-7) + moved / rates.host_bytes
+    shared = [3e-5, members * 2e-6, moved / rates.host_bytes]
+    threaded = [arithmetic / 8, panels, 0, 0] if members == 1 else [0, 0, arithmetic / 2, panels]
+    return [*shared, arithmetic, panels], [*shared, *threaded]
+
+
+def _terms(rates: Rates, load: Load) -> list[list[float]]:
+    """For one CPU thread, all of them and the GPU, as in a sample."""
+    return [*_cpu_terms(rates, load), _gpu_terms(rates, load, load.uploaded)]
+
+
+def _weighted(terms: Sequence[float], weights: Sequence[float]) -> float:
+    return sum(map(mul, terms, weights))
 
 
 def _speedup(rates: Rates, threads: int) -> float:
@@ -93,85 +113,73 @@ def _features(load: Load) -> list[float]:
     ]
 
 
-class _Correction:
-    """Interpolates measured over predicted times between samples (kriging, linear variogram)."""
-
-    def __init__(self, samples: Sequence[Sample], predict: Callable[[Load], Times]) -> None:
-        self._points = np.array([_features(sample.load) for sample in samples])
-        count = len(samples)
-        system = np.ones((count + 1, count + 1))
-        system[:count, :count] = [-self._distances(point) for point in self._points]
-        system[np.diag_indices(count + 1)] = [*[_NOISE] * count, 0]
-        ratios = np.log([np.divide(sample[1:], predict(sample.load)) for sample in samples])
-        self._weights = np.linalg.solve(system, np.vstack([ratios, np.zeros(3)]))
-        self._bounds = ratios.min(0), ratios.max(0)
-
-    def _distances(self, point: Sequence[float]) -> np.ndarray:
-        offsets = self._points - point
-        return np.sqrt((offsets * offsets).sum(1))
-
-    def logs(self, load: Load) -> list[float]:
-        estimate = self._weights[-1] - self._distances(_features(load)) @ self._weights[:-1]
-        return list(map(min, map(max, estimate.tolist(), self._bounds[0]), self._bounds[1]))
+def _alike(samples: Sequence[Sample], op: str, library: str) -> list[Sample]:
+    found = [sample for sample in samples if sample.load.work.op == op]
+    return [sample for sample in found if sample.load.library == library] or found
 
 
-class _Corrections:
-    """One correction per operation and library, fitted at first use."""
-
-    def __init__(self, samples: Sequence[Sample], predict: Callable[[Load], Times]) -> None:
-        def fit(op: str, library: str) -> _Correction | None:
-            alike = [sample for sample in samples if sample.load.work.op == op]
-            alike = [sample for sample in alike if sample.load.library == library] or alike
-            return _Correction(alike, predict) if alike else None
-
-        self._fit = cache(fit)
-
-    def logs(self, load: Load) -> list[float]:
-        correction = self._fit(load.work.op, load.library)
-        return correction.logs(load) if correction else [0, 0, 0]
+def _misses(samples: Sequence[Sample], predicted: Sequence[Sequence[float]]) -> Interpolation:
+    ratios = np.divide([sample[1:] for sample in samples], predicted)
+    return Interpolation([_features(sample.load) for sample in samples], np.log(ratios))
 
 
-@cache
-def _shipped() -> _Corrections:
-    rates = reference().rates
+class _Shipped:
+    """What the shipped samples say about one operation of one library."""
 
-    def formula(load: Load) -> Times:
-        cpu = _cpu_formula(rates, load)
-        return cpu, cpu, _gpu_formula(rates, load, load.uploaded)
+    _misses: Callable[[Sequence[float]], np.ndarray]
 
-    return _Corrections(reference().samples, formula)
+    def __init__(self, op: str, library: str) -> None:
+        samples = _alike(reference().samples, op, library)
+        if not samples:  # a new operation starts from the unweighted terms
+            self.weights, self._misses = [[1.0] * 9] * 3, lambda point: np.zeros(3)
+            return
+        terms = [_terms(reference().rates, sample.load) for sample in samples]
+        seconds = np.array([sample[1:] for sample in samples]).T
+        self.weights = [
+            term_weights(np.array(side), times).tolist()
+            for side, times in zip(zip(*terms), seconds)
+        ]
+        self._misses = _misses(samples, [list(map(_weighted, row, self.weights)) for row in terms])
+
+    def seconds(self, rates: Rates, load: Load, threads: Sequence[int]) -> list[float]:
+        """On the CPU with each number of threads, by Amdahl's law, and on the GPU."""
+        sums = map(_weighted, _terms(rates, load), self.weights)
+        one, every, gpu = map(mul, sums, map(exp, self._misses(_features(load))))
+        theirs = reference().rates
+        parallel = (1 - every / one) / (1 - 1 / _speedup(theirs, theirs.threads))
+        shares = (max(1 - parallel * (1 - 1 / _speedup(rates, n)), 1 / n) for n in threads)
+        return [*(one * share for share in shares), gpu]
+
+
+_shipped = cache(_Shipped)
 
 
 class CostModel:
     def __init__(self, calibration: Calibration) -> None:
-        self.rates = calibration.rates
-
-        def uncorrected(load: Load) -> Times:
-            one, gpu = self._scaled(load, 1)
-            return one, self._scaled(load, self.rates.threads)[0], gpu
-
-        self._own = _Corrections(calibration.samples, uncorrected)
+        self.rates, self._samples = calibration.rates, calibration.samples
+        self._own_misses = cache(self._fit_own_misses)
         self.seconds = lru_cache(maxsize=4096)(self._seconds)
         self.share_without_upload = lru_cache(maxsize=4096)(self._share_without_upload)
 
-    def _scaled(self, load: Load, threads: int) -> tuple[float, float]:
-        """The shipped samples, carried over to this machine's rates by Amdahl's law."""
-        one, every, gpu = map(exp, _shipped().logs(load))
-        theirs = reference().rates
-        parallel_share = (1 - every / one) / (1 - 1 / _speedup(theirs, theirs.threads))
-        remaining = 1 - parallel_share * (1 - 1 / _speedup(self.rates, threads))
-        cpu = _cpu_formula(self.rates, load) * one * max(remaining, 1 / threads)
-        return cpu, _gpu_formula(self.rates, load, load.uploaded) * gpu
+    def _fit_own_misses(self, op: str, library: str) -> Interpolation | None:
+        samples, threads = _alike(self._samples, op, library), (1, self.rates.threads)
+        shipped = _shipped(op, library)
+        predicted = [shipped.seconds(self.rates, sample.load, threads) for sample in samples]
+        return _misses(samples, predicted) if samples else None
 
     def _seconds(self, load: Load, threads: int) -> tuple[float, float]:
         """The CPU's and the GPU's."""
         with np.errstate(all="ignore"):
-            cpu, gpu = self._scaled(load, threads)
-            one, every, on_gpu = self._own.logs(load)
-        share = min(1, log(threads) / log(max(self.rates.threads, 2)))
-        return cpu * exp(one + share * (every - one)), gpu * exp(on_gpu)
+            cpu, gpu = _shipped(load.work.op, load.library).seconds(self.rates, load, [threads])
+            if misses := self._own_misses(load.work.op, load.library):
+                one, every, on_gpu = misses(_features(load))
+                share = min(1, log(threads) / log(max(self.rates.threads, 2)))
+                return cpu * exp(one + share * (every - one)), gpu * exp(on_gpu)
+        return cpu, gpu
 
     def _share_without_upload(self, load: Load, resident_bytes: int) -> float:
         """What is left of the GPU's time when this much of the operands is there already."""
-        rest = _gpu_formula(self.rates, load, max(0, load.uploaded - resident_bytes))
-        return rest / _gpu_formula(self.rates, load, load.uploaded)
+        weights = _shipped(load.work.op, load.library).weights[2]
+        rest = _gpu_terms(self.rates, load, max(0, load.uploaded - resident_bytes))
+        whole = _gpu_terms(self.rates, load, load.uploaded)
+        return _weighted(rest, weights) / _weighted(whole, weights)

@@ -87,6 +87,11 @@ class Maker(NamedTuple):
         a = self.matrix()
         return a, self.array(*a.shape[:-2], a.shape[-1], a.shape[-2])
 
+    def matrix_and_vectors(self) -> tuple[np.ndarray, np.ndarray]:
+        """One vector if the form is square, and else up to 16 of them, as rows."""
+        a, count = self.rows(), 1 if self.form == "square" else min(16, round(self.stretch**0.6))
+        return a, self.array(count, a.shape[1])
+
     def signal_shape(self, axes: int) -> tuple[int, ...]:
         """`size` squared points; "tall" has a rough length, and "stack" is a batch."""
         points = self.size**2 / prod(self._batch)

@@ -1,0 +1,232 @@
+"""Routes on simulated machines: the reference machine's rates, scaled. No clock decides here."""
+
+import numpy as np
+import pytest
+import scipy.fft
+from threadpoolctl import threadpool_limits
+
+import blasshim
+from blasshim import settings, timing
+from blasshim.device import residency, startup, watch
+from blasshim.hooks.registry import hooks
+from blasshim.routing import calibration, costs, decision, machine, model, overrides
+from blasshim.routing.costs import CostModel
+from blasshim.routing.examples import Maker
+from tests import programs
+
+RATES = calibration.reference().rates
+MACHINES = {
+    "reference": RATES,
+    "slow float64": RATES._replace(gpu_single=2e13, gpu_double=2e13 / 64),
+    "slow bus": RATES._replace(upload_bytes=8e8, download_bytes=8e8),
+    "slow cpu": RATES._replace(cpu_single=2e8, cpu_double=1e8, host_bytes=3e9),
+}
+
+
+def simulated(name):
+    return calibration.Calibration({}, MACHINES[name])
+
+
+@pytest.fixture
+def simulate(monkeypatch):
+    startup.start()
+    for name in ("_model", "_is_measured"):
+        monkeypatch.setattr(model, name, getattr(model, name))
+    monkeypatch.setattr(decision, "_fixed_routes", {})
+    monkeypatch.setattr(machine, "blas_threads", lambda: 16)
+    yield lambda name: model.use(simulated(name))
+    overrides.crossovers().clear()
+    blasshim.release()
+
+
+def blank(*shape, dtype="float64"):
+    return np.empty(shape, dtype)
+
+
+def predicted(name, *arguments, on="reference", threads=16, **options):
+    """Seconds on the CPU and the GPU, for a call that need not run."""
+    timing.timed_hooks()
+    hook = next(hook for hook in hooks.values() if hook.label.startswith(name))
+    call = hook.read(*arguments, **options)
+    load = decision.load_of(getattr(call, "job", call), hook.library)
+    return CostModel(simulated(on)).seconds(load, getattr(call, "threads", None) or threads)
+
+
+def wins(*arguments, **options):
+    cpu, gpu = predicted(*arguments, **options)
+    return gpu < cpu
+
+
+def routes(call):
+    with blasshim.profile() as p:
+        call()
+    return [record.route for record in p.calls]
+
+
+def test_shape_decides_and_not_size_alone():
+    assert wins("numpy.matmul", blank(2000, 2000), blank(2000, 2000))
+    assert not wins("numpy.matmul", blank(170, 170), blank(170, 170))
+    assert not wins("numpy.matmul", blank(8000, 8000), blank(8000))
+    assert wins("numpy.linalg.solve", blank(5000, 16, 16), blank(5000, 16, 16))
+
+
+def test_a_card_with_slow_float64_keeps_only_float32_products():
+    single, double = blank(4000, 4000, dtype="float32"), blank(4000, 4000)
+    assert wins("numpy.matmul", single, single.copy(), on="slow float64")
+    assert not wins("numpy.matmul", double, double.copy(), on="slow float64")
+    assert wins("numpy.matmul", double, double.copy(), on="slow float64", threads=1)
+
+
+def test_a_slow_bus_keeps_only_what_is_heavy_for_its_bytes():
+    a = blank(2000, 2000)
+    assert not wins("numpy.matmul", a, a.copy(), on="slow bus")
+    assert wins("numpy.linalg.svd", a, on="slow bus")
+
+
+def test_threads_workers_primes_and_layout_enter_the_prediction():
+    a, x = blank(1000, 1000), blank(500, 4096, dtype=complex)
+    assert predicted("numpy.matmul", a, a, threads=1)[0] > 3 * predicted("numpy.matmul", a, a)[0]
+    one, many = (predicted("scipy.fft.fft/", True, x, workers=n)[0] for n in (1, 16))
+    assert one > 1.5 * many
+    smooth, prime = (
+        predicted("numpy.fft.fft", blank(n, dtype=complex))[0] for n in (2**17, 131071)
+    )
+    assert prime > 2 * smooth
+    strided = blank(1000, 2000)[:, ::2]
+    assert predicted("numpy.linalg.inv", strided) != predicted("numpy.linalg.inv", a)
+
+
+def test_the_current_thread_limit_is_seen():
+    with threadpool_limits(1):
+        assert machine.blas_threads() == 1
+    with scipy.fft.set_workers(2):
+        timing.timed_hooks()
+        read = next(hook.read for hook in hooks.values() if hook.label.startswith("scipy.fft.fft/"))
+        assert read(True, blank(9)).threads == 2
+
+
+def test_every_operation_has_shipped_timings():
+    shipped = {
+        (sample.load.work.op, sample.load.library) for sample in calibration.reference().samples
+    }
+    loads = [
+        timing.Trial(hook, Maker(256, np.dtype(float))).load() for hook in timing.timed_hooks()
+    ]
+    assert {(load.work.op, load.library) for load in loads} <= shipped
+    assert {hook.op for hook in timing.timed_hooks()} == overrides.OPERATIONS
+
+
+def test_own_samples_correct_the_shipped_ones():
+    samples = [s._replace(gpu=10 * s.gpu) for s in calibration.reference().samples]
+    load = next(sample.load for sample in samples if sample.load.work.op == "qr")
+    slowed = CostModel(simulated("reference")._replace(samples=tuple(samples)))
+    assert slowed.seconds(load, 16)[1] > 6 * CostModel(simulated("reference")).seconds(load, 16)[1]
+
+
+def test_automatic_routes_come_with_their_figures(simulate):
+    simulate("reference")
+    small, large = np.ones((170, 170)), np.ones((1500, 1500))
+    with blasshim.profile() as p:
+        small @ small, large @ large
+    assert [call.route for call in p.calls] == ["cpu", "gpu"]
+    assert all("predicted" in call.reason for call in p.calls)
+
+
+def test_a_verdict_for_the_cpu_spares_the_next_calls_the_handler(simulate, monkeypatch):
+    simulate("reference")
+    asked, choose = [], decision.choose
+    monkeypatch.setattr(decision, "choose", lambda *call: asked.append(1) or choose(*call))
+    a = np.ones((170, 170))
+    for _ in range(100):
+        a @ a
+    assert 1 <= len(asked) <= 10
+    assert routes(lambda: a @ a) == ["cpu"]
+
+
+def test_routes_for_vectors_ignore_threads_and_layout(simulate, monkeypatch):
+    simulate("reference")
+    rng = np.random.default_rng(0)
+    for a in (rng.random((n, n)) for n in range(130, 330, 20)):
+        first = routes(lambda a=a: np.linalg.eigh(a))
+        decision.forget_routes()
+        with monkeypatch.context() as patch:
+            patch.setattr(machine, "blas_threads", lambda: 1)
+            assert routes(lambda a=a: np.linalg.eigh(a.T)) == first
+
+
+@pytest.mark.skipif(bool(watch.why_unavailable()), reason="no write tracking here")
+def test_a_matrix_moves_to_the_card_once_its_reuse_has_cost_an_upload(simulate, monkeypatch):
+    simulate("reference")
+    monkeypatch.setattr(residency, "_buffers", {})
+    a, x = np.ones((7000, 7000)), np.ones(7000)
+    with blasshim.profile() as p:
+        for _ in range(30):
+            a @ x
+    uploads = [call.uploaded > x.nbytes for call in p.calls]
+    moved = uploads.index(True)
+    assert sum(uploads) == 1 and moved > 0
+    assert [call.route for call in p.calls] == ["cpu"] * moved + ["gpu"] * (30 - moved)
+
+
+def test_crossovers_can_be_set_and_switched_off(simulate):
+    simulate("reference")
+    a = np.eye(200)
+    for size, route in ((200, "gpu"), (201, "cpu"), (0, "gpu"), (None, "cpu")):
+        blasshim.set_crossover("matmul", size)
+        assert routes(lambda: a @ a) == [route]
+    blasshim.set_crossover("matmul", "off")
+    with blasshim.gpu():
+        assert routes(lambda: (a @ a, np.linalg.inv(a))) == ["cpu", "gpu"]
+
+
+@pytest.mark.parametrize(("op", "size"), [("gemm", 1), ("svd", -1), ("svd", "on"), ("svd", np.nan)])
+def test_a_bad_crossover_is_refused(op, size):
+    with pytest.raises(ValueError, match=r"unknown operation|a crossover is"):
+        blasshim.set_crossover(op, size)
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        ("matmul=1000,svd=off", {"matmul": 1000, "svd": np.inf}),
+        (" FFT = 1e6; eig: Off ", {"fft": 1e6, "eig": np.inf}),
+        ("qr=0 lu=5,", {"qr": 0, "lu": 5}),
+        *((bad, None) for bad in ("matmul", "gemm=5", "svd=-1", "svd=big")),
+    ],
+)
+def test_crossovers_as_people_type_them(typed, expected, monkeypatch, capsys):
+    monkeypatch.setenv("BLASSHIM_CROSSOVER", typed)
+    assert settings.crossovers(overrides.OPERATIONS) == (expected or {})
+    assert ("matmul=1000,svd=off" in capsys.readouterr().err) == (expected is None)
+
+
+START_UP = """
+    from blasshim.device import startup
+    from blasshim.routing import model
+    from tests.test_routing import simulated
+    model.use(simulated("{}"))
+    rng = np.random.default_rng(0)
+    with blasshim.profile() as p:
+        for _ in range({}):
+            {}
+    print("".join(call.route[0] for call in p.calls), startup.running() is not None)
+"""
+
+
+def test_the_gpu_starts_once_the_savings_given_up_exceed_its_start():
+    program = START_UP.format("slow cpu", 40, "rng.random((300, 300)) @ rng.random((300, 300))")
+    first, again = (programs.run_with_device(program, OPENBLAS_NUM_THREADS=1) for _ in range(2))
+    cpu, gpu = predicted("numpy.matmul", blank(300, 300), blank(300, 300), on="slow cpu", threads=1)
+    waiting = int(costs.START_SECONDS / (cpu - gpu))
+    assert 0 < waiting < 40
+    assert first.stdout == again.stdout == f"{'c' * waiting}{'g' * (40 - waiting)} True\n"
+
+
+def test_calls_that_return_vectors_do_not_wait():
+    program = START_UP.format("reference", 2, "np.linalg.svd(rng.random((500, 500)))")
+    assert programs.run_with_device(program).stdout == "gg True\n"
+
+
+def test_calls_that_the_cpu_wins_never_start_the_gpu():
+    program = START_UP.format("reference", 50, "rng.random((165, 165)) @ rng.random((165, 165))")
+    assert programs.run_with_device(program).stdout == f"{'c' * 50} False\n"
