@@ -2,7 +2,10 @@
 
 import json
 import statistics
+import time
 
+from blasshim.device import startup
+from blasshim.routing.probe import measure_rates
 from tests import programs
 
 # Forked twins share their memory layout, so only the hooks differ within a pair.
@@ -70,3 +73,25 @@ def test_import(report):
 
     added = statistics.median(seconds("numpy, blasshim") - seconds("numpy") for _ in range(9))
     report("Import", added_to_NumPy_ms=f"{added * 1e3:.1f}", allowed_ms=30)
+
+
+START = """
+    import time, numpy as np
+    a = np.ones((500, 500))
+    started = time.perf_counter()
+    {}
+    print(time.perf_counter() - started)
+"""
+
+
+def test_start_up(gpu, report):
+    def seconds(code):
+        return statistics.median(float(programs.run(START.format(code)).stdout) for _ in range(3))
+
+    ours = seconds("import blasshim; blasshim.set_crossover('matmul', 0); a @ a")
+    port = seconds("import cupy; (cupy.asarray(a) @ cupy.asarray(a)).get()")
+    started = time.perf_counter()
+    measure_rates(startup.start())
+    probe = time.perf_counter() - started
+    figures = {"blasshim": ours, "CuPy_by_hand": port, "quick_probe": probe}
+    report("Seconds to the first product", **{name: f"{t:.2f}" for name, t in figures.items()})

@@ -23,7 +23,7 @@ SCRATCH = fresh(150, 150)
 
 def cpu_product(library):
     with blasshim.cpu():
-        return SCRATCH @ SCRATCH if library == "numpy" else dgemm(1, SCRATCH, SCRATCH)
+        return SCRATCH @ SCRATCH if library.startswith("numpy") else dgemm(1, SCRATCH, SCRATCH)
 
 
 def forced_seconds(trials, is_interleaved, rounds):
@@ -31,7 +31,9 @@ def forced_seconds(trials, is_interleaved, rounds):
 
     def on(route):
         times = []
-        for library, group in itertools.groupby(trials, lambda trial: trial.hook.library):
+        for library, group in itertools.groupby(
+            trials, lambda trial: timing.thread_pool(trial.hook)
+        ):
             time.sleep(0.2)  # NumPy and SciPy each have BLAS threads, which spin for a while
             with route():
                 prepare = partial(cpu_product, library) if is_interleaved else tuple
@@ -72,7 +74,7 @@ def test_routes_around_the_crossovers(mode, gpu, report):
         )
         for _ in range(CALLS)
     ]
-    trials.sort(key=lambda trial: trial.hook.library)
+    trials.sort(key=lambda trial: timing.thread_pool(trial.hook))
     with timing.on_threads(threads):
         routes = {"full": automatic_routes(trials, full), "probe": automatic_routes(trials, quick)}
         times = forced_seconds(trials, mode == "interleaved", rounds=2)

@@ -34,7 +34,7 @@ def _cpu_seconds(trial: Trial) -> float:
 
 
 def _measure(trials: list[Trial], threads: int, deadline: float) -> Iterator[Sample]:
-    """One library and one side at a time: idle BLAS threads spin, and slow all else."""
+    """One thread pool and one side at a time: idle BLAS threads spin, and slow all else."""
 
     def in_time() -> Iterator[Trial]:
         return itertools.takewhile(lambda _: perf_counter() < deadline, trials)
@@ -73,7 +73,8 @@ def _large(hooks: list[Hook], current: CostModel, seconds_each: float) -> list[T
 
 def _rounds(seconds: float, current: CostModel) -> Iterator[list[Trial]]:
     hooks, random = timing.timed_hooks(), Random()
-    libraries = [[hook for hook in hooks if hook.library == name] for name in ("numpy", "scipy")]
+    pools = sorted(set(map(timing.thread_pool, hooks)))
+    libraries = [[hook for hook in hooks if timing.thread_pool(hook) == pool] for pool in pools]
     yield from (_near_crossovers(library, current, random) for library in libraries)
     yield from (
         _large(library, current, seconds * _LARGE_SHARE / len(hooks)) for library in libraries
@@ -102,7 +103,9 @@ def calibrate(seconds: float, progress: Callable[[float], None]) -> Crossovers:
         progress(min(1, (perf_counter() - started) / seconds))
         if perf_counter() > started + seconds:
             break
-        if count.bit_count() == 1:  # a refit takes a while, so it comes ever more rarely
+        if (
+            count > 4 and count.bit_count() == 1
+        ):  # a refit takes a while, so it comes ever more rarely
             model.use(measured)
     model.use(measured)
     decision.forget_routes()

@@ -81,6 +81,11 @@ def timed_hooks() -> list[Hook]:
     return [hook for hook in hooks.values() if hook.example and not hook.problem]
 
 
+def thread_pool(hook: Hook) -> str:
+    """NumPy's BLAS, SciPy's BLAS and SciPy's FFT each have their own threads."""
+    return f"{hook.library} fft" if ".fft." in hook.name else hook.library
+
+
 def draw(
     hook: Hook, dtype: np.dtype, model: CostModel, threads: int, random: Random, most_seconds: float
 ) -> Trial:

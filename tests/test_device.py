@@ -70,8 +70,9 @@ def test_sizes_at_which_the_libraries_block_their_work(name):
 
 def test_more_rows_than_a_grid_has():
     a = Operands().array(17_000_000, 2)
-    with blasshim.gpu():
+    with blasshim.gpu(), blasshim.profile() as p:
         q, r = nl.qr(a)
+    assert p.calls[0].route == "gpu", p
     assert abs(q @ r - a).max() < 1e-11 and abs(q.T @ q - np.eye(2)).max() < 1e-11
 
 

@@ -61,8 +61,11 @@ def _give_cupy_a_cache() -> None:
 
 
 def open_card() -> Card:
+    from blasshim.device.cuda import context
+
     _give_cupy_a_cache()
-    from blasshim.device.cuda.card import CudaCard
+    with context.made_meanwhile(settings.device_index()):
+        from blasshim.device.cuda.card import CudaCard
 
     return CudaCard(settings.device_index())
 

@@ -66,11 +66,16 @@ def _gpu_terms(rates: Rates, load: Load, uploaded: int) -> list[float]:
 def _cpu_terms(rates: Rates, load: Load) -> tuple[list[float], list[float]]:
     """On one thread, and on as many as the shipped samples were measured with."""
     op, members, dims, flops, _ = load.work
-    arithmetic = members * flops / (rates.cpu_double if load.is_double else rates.cpu_single)
+    peak = rates.cpu_double if load.is_double else rates.cpu_single
+    # Panels and FFTs depend as much on the memory's speed as on the arithmetic's.
+    arithmetic, mixed = (
+        members * flops / peak,
+        members * flops / (7 * peak * rates.host_bytes) ** 0.5,
+    )
     if op in TRANSFORMS:  # which reach about a tenth of a product's rate
-        arithmetic, panels = 10 * arithmetic, 0.0
+        arithmetic, panels = 10 * mixed, 0.0
     else:
-        panels = arithmetic * _PANEL / min(dims if op in _PRODUCTS else dims[:2])
+        panels = mixed * _PANEL / min(dims if op in _PRODUCTS else dims[:2])
     if op == "matvec":  # which reads its matrix once, on every thread
         reading = load.uploaded / rates.host_bytes
         return [3e-5, reading / 2, arithmetic], [3e-5, reading / 16, arithmetic / 8]

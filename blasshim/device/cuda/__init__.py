@@ -1,1 +1,1 @@
-"""The device interface on CuPy and nvmath.bindings. Importing it loads CUDA."""
+"""The device interface on CuPy and nvmath.bindings."""
