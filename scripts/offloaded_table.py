@@ -4,17 +4,18 @@ import re
 from pathlib import Path
 
 from blasshim.hooks import install_everything
-from blasshim.hooks.call import no_gpu_routine
-from blasshim.hooks.registry import hooks
+from blasshim.routing.overrides import OPERATIONS
 
 PAGE = Path(__file__).parent.parent / "docs" / "offloaded.md"
 
 
 def table():
     install_everything()
+    from blasshim.hooks.registry import hooks
+
     names = {}
     for hook in hooks.values():
-        if "._" not in hook.label and hook.read is not no_gpu_routine:
+        if "._" not in hook.label and hook.op in OPERATIONS:
             name = re.sub(r"(?<=\.blas\.).|(?<=\.lapack\.).", "?", hook.label)
             module, _, function = name.rpartition(".")
             names.setdefault(hook.op, {}).setdefault(module, set()).update(function.split("/"))

@@ -10,10 +10,9 @@ import os
 import threading
 import weakref
 from contextlib import suppress
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
-from numpy._core.multiarray import get_handler_name
 
 from blasshim import _gate
 from blasshim._gate import address
@@ -87,7 +86,7 @@ def _is_private(owner: np.ndarray) -> bool:
         and owner.nbytes >= SMALLEST_BYTES
         and type(owner) is np.ndarray
         and owner.flags.owndata
-        and get_handler_name(owner) == "default_allocator"
+        and cast(Any, np)._core.multiarray.get_handler_name(owner) == "default_allocator"
         and watch.why_unavailable() is None
     )
 

@@ -153,7 +153,7 @@ def _split(host: np.ndarray, most: int) -> Iterator[np.ndarray]:
 
 
 def _send(piece: np.ndarray, array: DeviceArray, offset: int, channel: Channel) -> None:
-    staged = np.ndarray(piece.shape, array.dtype, channel.staging)
+    staged: np.ndarray = np.ndarray(piece.shape, array.dtype, channel.staging)
     staged[...] = piece
     channel.send(array, offset, staged.nbytes)
 

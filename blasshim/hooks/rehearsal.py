@@ -51,7 +51,8 @@ class _Layout(NamedTuple):
         packed = [distinct[axis] for axis in order]
         packed[-1] *= step
         memory = np.zeros(prod(packed) * self.dtype.itemsize + 1, np.uint8)
-        array = np.ndarray(packed, self.dtype, memory, 0 if self.flags & _ALIGNED else 1)
+        offset = 0 if self.flags & _ALIGNED else 1
+        array: np.ndarray = np.ndarray(packed, self.dtype, memory, offset)
         array = array[..., ::step].transpose(inverse(order))
         if array.ndim > 1 and not self.is_zero:
             array[...] = 4 * np.eye(distinct[-2], distinct[-1]) + 1  # definite, dense, of full rank

@@ -5,7 +5,7 @@ import platform
 import re
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -46,7 +46,7 @@ def description() -> dict[str, str]:
         cards += f" (number {settings.device_index()} of {visible})"
     processor = _values("model name", Path("/proc/cpuinfo")) or platform.machine()
     # SciPy's BLAS is left out: whether it is loaded yet must not change the description.
-    blas = np.show_config("dicts")["Build Dependencies"]["blas"]
+    blas = cast(Any, np).show_config("dicts")["Build Dependencies"]["blas"]
     return {
         "gpu": cards,
         "cpu": f"{processor}, {os.cpu_count()} cores",
