@@ -87,11 +87,10 @@ def test_a_call_is_recorded_once_whatever_it_calls_inside():
 def test_hooked_objects_keep_their_identity(function):
     assert pickle.loads(pickle.dumps(function)) is function
     assert copy.deepcopy(function) is function
-    assert function.__doc__
 
 
 def test_hooked_functions_can_be_inspected():
-    assert inspect.isfunction(scipy.linalg.solve)
+    assert inspect.isfunction(scipy.linalg.solve) and "Solve" in scipy.linalg.solve.__doc__
     assert list(inspect.signature(scipy.linalg.solve).parameters)[:2] == ["a", "b"]
     assert inspect.getsource(scipy.linalg.solve).startswith("def solve(")
 
