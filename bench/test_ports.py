@@ -65,7 +65,7 @@ def test_against_hand_ports(name, is_odd, gpu, benchmark, report):
     for library in filter(find_spec, ("cupy", "torch")):
         run = port(library, row.call)
         run(*row.operands(size // 8 if name == "svd" else size))
-        ports[library] = median_seconds(run, make)
+        ports[library] = median_seconds(run, make, enough=0.6)
     with blasshim.profile() as p:
         benchmark.pedantic(ours, setup=lambda: (make(), {}), rounds=7, warmup_rounds=1)
     assert {call.route for call in p.calls} == {"gpu"}, p

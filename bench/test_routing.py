@@ -95,6 +95,7 @@ def test_routes_around_the_crossovers(mode, gpu, report):
             share=f"{np.mean(regret(name) <= bound):.1%}",
             on_GPU=f"{np.mean(routes[name]):.0%}",
             mean=f"{regret(name).mean():.3f}x",
+            **{"over 1.5x": (regret(name) > 1.5).sum()},
             worst=f"{regret(name).max():.2f}x",
-            worst_call=f"{worst.hook.label} {worst.maker.dtype} {worst.load().work.dims}",
+            worst_call=f"{worst.hook.label} {worst.maker.dtype} {worst.load().work[1:3]}",
         )

@@ -9,7 +9,7 @@ import blasshim
 from blasshim import settings, timing
 from blasshim.device import residency, startup, watch
 from blasshim.hooks.registry import hooks
-from blasshim.routing import calibration, costs, decision, machine, model, overrides
+from blasshim.routing import calibration, costs, decision, machine, model, overrides, recovery
 from blasshim.routing.costs import CostModel
 from blasshim.routing.examples import Maker
 from tests import programs
@@ -141,6 +141,16 @@ def test_a_verdict_for_the_cpu_spares_the_next_calls_the_handler(simulate, monke
         a @ a
     assert 1 <= len(asked) <= 10
     assert routes(lambda: a @ a) == ["cpu"]
+
+
+def test_a_loop_that_the_checks_keep_refusing_stops_trying(simulate, monkeypatch):
+    simulate("reference")
+    blasshim.set_crossover("matmul", 0)
+    tried, run = [], recovery.run
+    monkeypatch.setattr(recovery, "run", lambda *job: tried.append(1) or run(*job))
+    a = np.full((171, 171), np.nan)
+    assert all(np.isnan(a @ a).all() for _ in range(100))
+    assert len(tried) == 5
 
 
 def test_routes_for_vectors_ignore_threads_and_layout(simulate, monkeypatch):

@@ -55,14 +55,17 @@ def handle(
         call = described if isinstance(described, Call) else Call(described)
         load = decision.load_of(call.job, hook.library)
         route = decision.choose(hook.op, call.job, load, call.threads)
+        reason, snooze = route.reason, route.snooze
         if route.is_gpu:
+            snooze = decision.note_attempt(call.job, load)
             finish, outcome = _on_gpu(hook, call, (args, kwargs), route.reuse)
-            report("gpu", route.reason, outcome.uploaded, outcome.downloaded)
+            decision.note_success(load)
+            report("gpu", reason, outcome.uploaded, outcome.downloaded)
             return finish
-        reason = route.reason
-        snooze = 0 if is_recorded or forcing.is_forced_anywhere() else route.snooze
     except Exception as error:
         reason = recovery.describe(error)
+    if is_recorded or forcing.is_forced_anywhere():
+        snooze = 0
     # A call that no reader understood may still make inner calls that one does.
     exclusive = load is not None
     return Fallback(snooze, exclusive, partial(report, "cpu", reason) if is_recorded else None)

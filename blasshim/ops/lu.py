@@ -92,11 +92,21 @@ def lu_job(
     )
 
 
+def _factors_job(
+    compute: Compute, a: np.ndarray, results: Sequence[tuple[Shape, np.dtype]], dtype: np.dtype
+) -> Job:
+    job = lu_job("lu", compute, [a], results, dtype)
+    if job.work.members == 1 or dtype.kind != "c":
+        return job
+    steps = 650 * min(*a.shape[-2:], 8 * job.work.members)
+    return job._replace(work=job.work._replace(op="complex_lu_stack", steps=steps))
+
+
 def lu_factor(a: np.ndarray, dtype: np.dtype, b: np.ndarray | None = None) -> Job:
     """The packed factors and the row swaps, and with `b` its solution."""
     results = [(a.shape[-2:], dtype), ((min(a.shape[-2:]),), INDEX)]
     if b is None:
-        return lu_job("lu", partial(factor, is_returned=True), [a], results, dtype)
+        return _factors_job(partial(factor, is_returned=True), a, results, dtype)
 
     def compute(gpu: Gpu, a: DeviceArray, b: DeviceArray) -> list[DeviceArray]:
         require_scaled(gpu, b)
@@ -130,7 +140,7 @@ def lu_explicit(a: np.ndarray, dtype: np.dtype, permutation: str) -> Job:
     leading: dict[str, list[tuple[Shape, np.dtype]]]
     leading = {"matrix": [((m, m), real_of(dtype))], "indices": [((m,), INDEX)], "applied": []}
     results = [*leading[permutation], ((m, k), dtype), ((k, n), dtype)]
-    return lu_job("lu", compute, [a], results, dtype)
+    return _factors_job(compute, a, results, dtype)
 
 
 def lu_solve(

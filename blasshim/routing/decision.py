@@ -27,7 +27,19 @@ class Route(NamedTuple):
 
 
 _savings_given_up = 0.0
+_attempts: dict[Load, int] = {}  # since the last success
 _fixed_routes: dict[tuple[object, ...], Route] = {}
+
+
+def note_attempt(job: Job, load: Load) -> int:
+    """The snooze if this attempt fails: a loop whose data the checks keep refusing stops trying."""
+    failures = _attempts.get(load, 0)
+    _attempts[load] = failures + 1
+    return 0 if job.has_fixed_route else min(LONGEST_SNOOZE, 3 ** min(failures, 7) - 1)
+
+
+def note_success(load: Load) -> None:
+    _attempts.pop(load, None)
 
 
 def forget_routes() -> None:

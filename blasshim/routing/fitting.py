@@ -7,7 +7,7 @@ import numpy as np
 _PRIOR_WEIGHT = 0.1
 _STEPS = 8
 # A log time's noise variance, in units of its change over one unit of distance.
-_NOISE = 0.5
+_NOISE = 0.25
 
 
 def term_weights(terms: np.ndarray, seconds: np.ndarray) -> np.ndarray:
