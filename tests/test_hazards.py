@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import blasshim
 from tests.cases import CASES, of_eigh
-from tests.parity import DTYPES, Operands, assert_same, run
+from tests.parity import DTYPES, Operands, assert_close, assert_same, run
 
 every_dtype = pytest.mark.parametrize("dtype", DTYPES)
 
@@ -413,3 +413,14 @@ def test_a_large_singular_system_is_left_to_the_cpu_even_if_it_is_consistent(sol
         return solve(m.of(a), m.of(a[:, 0]))
 
     assert_same(call, route="cpu", rtol=0)
+
+
+@pytest.mark.parametrize("function", [sl.cholesky, sl.inv, sl.svdvals, sl.lu_factor])
+def test_a_read_only_operand_is_never_written(function):
+    a = Operands(layout="F").definite()
+    before, a.flags.writeable = a.copy(), False
+    with blasshim.gpu(), blasshim.profile() as p:
+        results = function(a, overwrite_a=True), function(a.tolist(), overwrite_a=True)
+    assert [call.route for call in p.calls] == ["gpu", "gpu"] and np.array_equal(a, before)
+    for result in results:
+        assert_close(result, function(before), 1e-13)

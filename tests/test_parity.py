@@ -1,5 +1,8 @@
 """Every case gives the CPU's result, in the CPU's form, and really runs on the device."""
 
+import itertools
+
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,7 +12,7 @@ from blasshim.hooks import install_everything
 from blasshim.hooks.call import no_gpu_routine
 from blasshim.hooks.registry import hooks
 from tests.cases import CASES
-from tests.parity import DTYPES, LAYOUTS, assert_same, run
+from tests.parity import DTYPES, LAYOUTS, Operands, assert_same, run
 
 
 def check(name, **options):
@@ -64,3 +67,31 @@ def test_every_hook_has_a_case_that_it_catches():
         if call.route == "gpu"
     }
     assert {hook.label for hook in hooks.values() if hook.read is not no_gpu_routine} == caught
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_rows_columns_and_single_entries(name):
+    """The libraries treat some of these apart, and may have them to themselves."""
+    batches = [(), (1,), (2,)] if CASES[name].stacks else [()]
+    for batch, (m, n) in itertools.product(batches, [(1, 1), (3, 1), (1, 3), (2, 2)]):
+        check(name, route=None, batch=batch, m=m, n=n)
+
+
+class Mixed(Operands):
+    """The first operand has `dtype`, and the later ones `other`."""
+
+    def __init__(self, other, **options):
+        super().__init__(**options)
+        self.other = np.dtype(other)
+
+    def of(self, values, dtype=None):
+        if self.made and not dtype and np.ndim(values):
+            values = np.asarray(values) if self.other.kind == "c" else np.real(values)
+            return super().of(3 * values, self.other)
+        return super().of(values, dtype)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if "fft" not in name])
+def test_operands_of_different_types(name):
+    for dtype, other in (("float32", "complex128"), ("complex64", "float64"), ("float32", "int64")):
+        check(name, route=None, maker=Mixed, dtype=dtype, other=other)

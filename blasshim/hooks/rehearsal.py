@@ -192,6 +192,8 @@ def _template(function: Any, described: Any, names: tuple[str, ...]) -> Template
         return operands.setdefault(item.number, item.build())
 
     args, values = _mapped(described, build)
+    # Some of SciPy's routines overwrite even a read-only operand. We do not.
+    operands = {number: x for number, x in operands.items() if x.flags.writeable}
     corners = {number: operand.flat[0] for number, operand in operands.items()}
     result = function(*args, **dict(zip(names, values)))
     leaves = list(_leaves(result))

@@ -37,12 +37,17 @@ def checked(job: Job, check_finite: Any) -> Job:
     return job._replace(checks_finite=bool(check_finite))
 
 
+def _proper_matrix(value: Any) -> np.ndarray:
+    a = matrix(value)
+    require(a.shape[-2:] != (1, 1), "SciPy treats a 1 x 1 matrix as a scalar")
+    return a
+
+
 def _solve(a: Any, b: Any, assume_a: Any, lower: Any, transposed: Any, check_finite: Any) -> Call:
-    a = matrix(a)
+    a = _proper_matrix(a)
     dtype = common_dtype(a) if b is None else common_dtype(a, b)
     if assume_a not in _STRUCTURES:
         raise Decline(f"no GPU routine exists for assume_a={assume_a!r}")
-    require(a.shape[-1] > 1, "the matrix is a scalar")
     kind = _STRUCTURES[assume_a]
     kind = "hermitian" if kind == "symmetric" and dtype.kind == "f" else kind
     lower = assume_a == "lower triangular" if kind == "triangular" else bool(lower)
@@ -86,7 +91,7 @@ def inv(
 
 @hook("scipy.linalg.det", "det", example=lambda make: (make.square(),))
 def det(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Call:
-    a = matrix(a)
+    a = _proper_matrix(a)
     dtype = common_dtype(a)
 
     def product(_: Any, factors: np.ndarray) -> list[np.ndarray]:
@@ -106,8 +111,7 @@ def lu(
     check_finite: Any = True,
     p_indices: Any = False,
 ) -> Job:
-    a = matrix(a)
-    require(a.shape[-2:] != (1, 1), "the matrix is a scalar")
+    a = _proper_matrix(a)
     permutation = "applied" if permute_l else "indices" if p_indices else "matrix"
     return lu_op.lu_explicit(a, common_dtype(a), permutation)
 

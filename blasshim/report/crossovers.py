@@ -12,6 +12,7 @@ from blasshim.routing.examples import Maker
 from blasshim.timing import Trial
 
 LARGE = 4096
+_TICKS = (128, 512, 2048)
 
 
 class Crossover(NamedTuple):
@@ -61,11 +62,16 @@ class Crossovers(NamedTuple):
             times = 1e3 * np.array([step.predicted(self.model, threads) for step in ladder])
             axes = figure.add_subplot(lines, 6, position + 1)
             axes.loglog(sizes, times, label=["CPU", "GPU with transfers"])
+            axes.minorticks_off()
+            if sizes[-1] <= LARGE:
+                axes.set_xticks(_TICKS, map(str, _TICKS))
             axes.set_title(trial.hook.label, fontsize=10)
             if (mark := marks[trial.hook.label]) is not None:
                 axes.axvline(mark, color="grey", linestyle=":", label="crossover")
                 axes.annotate(f" {mark:,}", (mark, 0.88), xycoords=axes.get_xaxis_transform())
-        figure.axes[0].legend(loc="lower right", fontsize=8)
+        figure.legend(
+            *figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3
+        )
         figure.supxlabel("a square matrix's side, or a transform's points (float64)")
         figure.supylabel("predicted milliseconds")
         figure.savefig(path)

@@ -30,10 +30,12 @@ _PANEL = 30
 
 
 def size_of(work: Work) -> float:
-    """A transform's points, or the side of one square matrix that is about as much work."""
+    """A transform's points, or the side of the square problem that is about as much work."""
     m, n, k = work.dims
     if work.op in TRANSFORMS:
         return work.members * m
+    if work.op == "matvec":
+        return float((m * n * k / min(m, k)) ** 0.5)
     third = k if work.op in _PRODUCTS else min(m, n)
     return round((work.members * m * n * third) ** (1 / 3), 6)
 

@@ -116,7 +116,7 @@ def _unconditionally(job: Job, reason: str) -> Route:
 
 @lru_cache(maxsize=1024)
 def _compared(cpu: float, gpu: float) -> Route:
-    figures = f"predicted {cpu * 1e3:.3g} ms on the CPU, {gpu * 1e3:.3g} ms on the GPU"
+    figures = f"predicted {cpu * 1e3:.1f} ms on the CPU, {gpu * 1e3:.1f} ms on the GPU"
     if gpu < cpu:
         return Route(True, f"the GPU is faster: {figures}")
     snooze = min(LONGEST_SNOOZE, int(_SNOOZE_SECONDS / cpu))
