@@ -2,6 +2,8 @@
 
 import pytest
 
+import blasshim
+from bench.measuring import fresh
 from blasshim.device import startup
 from blasshim.report.tables import text_table
 
@@ -17,12 +19,20 @@ def gpu():
         pytest.skip(lack)
     model.current()
     model.ensure_measured(startup.start())
+    with blasshim.gpu():  # loads cuBLAS's kernels, and gives each lane its pinned buffer
+        fresh(4096, 4096) @ fresh(4096)
 
 
-@pytest.fixture(scope="session")
-def report():
+@pytest.fixture
+def report(capsys):
     """`report(title, **cells)` adds a row to the table of that title."""
-    return lambda title, **cells: TABLES.setdefault(title, []).append(cells)
+
+    def add(title, **cells):
+        TABLES.setdefault(title, []).append(cells)
+        with capsys.disabled():  # at once as well, so that an interrupted run keeps its figures
+            print("\n", *(f"{name}: {cell};" for name, cell in cells.items()), flush=True)
+
+    return add
 
 
 def pytest_terminal_summary(terminalreporter):
