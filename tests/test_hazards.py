@@ -11,6 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import blasshim
+from blasshim.hooks.registry import hooks
+from blasshim.ops.job import Decline
 from tests.cases import CASES, of_eigh
 from tests.parity import DTYPES, Operands, assert_close, assert_same, run
 
@@ -424,3 +426,9 @@ def test_a_read_only_operand_is_never_written(function):
     assert [call.route for call in p.calls] == ["gpu", "gpu"] and np.array_equal(a, before)
     for result in results:
         assert_close(result, function(before), 1e-13)
+
+
+@pytest.mark.parametrize("name", ["numpy.linalg.eigh", "numpy.linalg.svd", "scipy.linalg.pinv"])
+def test_sizes_at_which_cusolver_is_known_to_fail_are_declined(name):
+    with pytest.raises(Decline, match="unreliable beyond size"):
+        hooks[name].read(np.broadcast_to(1.0, (23_000, 23_000)))
