@@ -11,7 +11,7 @@ from blasshim import _gate, settings, timing
 from blasshim.device import startup
 from blasshim.hooks.registry import Hook
 from blasshim.report.crossovers import Crossovers, crossovers
-from blasshim.report.doctor import remedy
+from blasshim.report.doctor import remedy, start_on_request
 from blasshim.report.profile import profile
 from blasshim.routing import decision, forcing, machine, model, store
 from blasshim.routing.calibration import Calibration, Sample
@@ -90,9 +90,7 @@ def calibrate(seconds: float, progress: Callable[[float], None]) -> Crossovers:
     if not _gate.is_enabled():
         raise RuntimeError("blasshim is off: unset BLASSHIM=0, or call blasshim.enable()")
     try:
-        if lack := startup.missing_part():
-            raise startup.Unavailable(lack)
-        device = startup.start()
+        device = start_on_request()
     except startup.Unavailable as error:
         raise RuntimeError(f"there is no GPU to calibrate: {error}. {remedy()}") from None
     measured = Calibration(machine.description(), measure_rates(device))
@@ -103,9 +101,8 @@ def calibrate(seconds: float, progress: Callable[[float], None]) -> Crossovers:
         progress(min(1, (perf_counter() - started) / seconds))
         if perf_counter() > started + seconds:
             break
-        if (
-            count > 4 and count.bit_count() == 1
-        ):  # a refit takes a while, so it comes ever more rarely
+        # A refit takes a while, so it comes ever more rarely.
+        if count > 4 and count.bit_count() == 1:
             model.use(measured)
     model.use(measured)
     decision.forget_routes()

@@ -39,8 +39,7 @@ class Trial(NamedTuple):
         return Trial(self.hook, self.maker._replace(size=round(size)))
 
     def call(self) -> Call:
-        described = self.hook.read(*self.arguments(is_blank=True))
-        return described if isinstance(described, Call) else Call(described)
+        return self.hook.describe(*self.arguments(is_blank=True))
 
     def load(self) -> Load:
         return load_of(self.call().job, self.hook.library)

@@ -18,7 +18,6 @@ from blasshim.hooks.rehearsal import rehearse
 from blasshim.log import logger
 from blasshim.ops.execution import Outcome, Reuse
 from blasshim.routing import decision, forcing, record, recovery
-from blasshim.routing.calibration import Load
 
 _NOT_OURS = Fallback()
 _NO_GPU = Fallback(decision.LONGEST_SNOOZE, exclusive=True)
@@ -48,11 +47,10 @@ def handle(
 
     def report(route: str, reason: str, *moved: int) -> None:
         if is_recorded and _published.count == earlier:  # else its inner calls tell the story
-            _publish(hook, (args, kwargs), load, route, reason, perf_counter() - started, *moved)
+            _publish(hook, (args, kwargs), route, reason, perf_counter() - started, *moved)
 
     try:
-        described = hook.read(*args, **kwargs)
-        call = described if isinstance(described, Call) else Call(described)
+        call = hook.describe(*args, **kwargs)
         load = decision.load_of(call.job, hook.library)
         route = decision.choose(hook.op, call.job, load, call.threads)
         reason, snooze = route.reason, route.snooze
@@ -101,7 +99,6 @@ def _on_gpu(
 def _publish(
     hook: Hook,
     arguments: Arguments,
-    load: Load | None,
     route: str,
     reason: str,
     seconds: float,
@@ -114,7 +111,7 @@ def _publish(
     dtype = max(arrays, key=lambda array: array.size).dtype.name if arrays else ""
     shapes = tuple(array.shape for array in arrays)
     entry = record.Record(
-        hook.op, hook.label, shapes, dtype, route, reason, seconds, uploaded, downloaded, load
+        hook.op, hook.label, shapes, dtype, route, reason, seconds, uploaded, downloaded
     )
     _published.count += 1
     line = "%s(%s) %s ran on the %s in %.3g ms: %s"

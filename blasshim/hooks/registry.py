@@ -50,6 +50,10 @@ class Hook(NamedTuple):
     def library(self) -> str:
         return self.name.partition(".")[0]
 
+    def describe(self, *args: Any, **kwargs: Any) -> Call:
+        described = self.read(*args, **kwargs)
+        return described if isinstance(described, Call) else Call(described)
+
 
 hooks: dict[str, Hook] = {}
 

@@ -40,6 +40,13 @@ def remedy() -> str:
     return f"To install what the GPU needs, run: {command}"
 
 
+def start_on_request() -> startup.Device:
+    """Raises Unavailable. A missing part gets no warning, since the caller will name it."""
+    if lack := startup.missing_part():
+        raise startup.Unavailable(lack)
+    return startup.start()
+
+
 def _self_test() -> str:
     a = np.sin(np.arange(300.0 * 300) ** 2).reshape(300, 300)
     for function in (lambda: a @ a, lambda: np.linalg.solve(a, a[0]), lambda: np.fft.fft(a)):
@@ -70,9 +77,7 @@ def diagnose() -> dict[str, Any]:
     """Starts the GPU if it can."""
     report: dict[str, Any] = {"enabled": _gate.is_enabled(), "gpu": None}
     try:
-        if lack := startup.missing_part():
-            raise startup.Unavailable(lack)
-        card = startup.start().card
+        card = start_on_request().card
         report["gpu"] = f"{card.name}, using at most {byte_count(card.memory_limit)}"
     except startup.Unavailable as error:
         report |= {"problem": str(error), "remedy": remedy()}

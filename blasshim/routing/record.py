@@ -1,10 +1,7 @@
 """The record of one call past the size gate, and who is listening for it."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    from blasshim.routing.calibration import Load
+from typing import NamedTuple
 
 
 class Record(NamedTuple):
@@ -18,8 +15,6 @@ class Record(NamedTuple):
     seconds: float
     uploaded: int = 0
     downloaded: int = 0
-    load: "Load | None" = None
-    """What the cost model was asked, if the call got that far."""
 
     @property
     def operands(self) -> str:
