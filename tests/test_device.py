@@ -6,7 +6,7 @@ import pytest
 
 import blasshim
 from tests import programs
-from tests.cases import CASES, of_eigh, of_svd
+from tests.cases import CASES, of_eigh, of_eigvals, of_svd
 from tests.parity import Operands, assert_same
 
 pytestmark = pytest.mark.real_gpu
@@ -56,6 +56,8 @@ def test_stacks_longer_than_a_grid_dimension(name):
 def test_long_stacks_of_eigenproblems():
     assert_same(lambda m: nl.eigh(m.array(70_001, 3, 3)), of_eigh)
     assert_same(lambda m: nl.eigh(m.array(1100, 40, 40)), of_eigh)
+    assert_same(lambda m: nl.eigvals(m.array(70_001, 3, 3)), of_eigvals)
+    assert_same(lambda m: nl.eigvals(m.array(2, 256, 256)), of_eigvals, rtol=1e-10)
 
 
 @pytest.mark.parametrize(

@@ -249,13 +249,42 @@ def test_the_unread_triangle_is_ignored(garbage, dtype):
 
 @pytest.mark.parametrize("function", [nl.eig, sl.eig])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_eig_keeps_lapacks_conventions(function, dtype):
-    w, v = run(lambda m: function(m.matrix(30, 30)), blasshim.gpu, dtype=dtype).result
+@pytest.mark.parametrize("batch", [(), (3,)])
+def test_eig_keeps_lapacks_conventions(function, dtype, batch):
+    w, v = run(lambda m: function(m.matrix(30, 30)), blasshim.gpu, dtype=dtype, batch=batch).result
+    w, v = (w[-1], v[-1]) if batch else (w, v)
     firsts = np.flatnonzero(w.imag > 0)
     assert len(firsts) and np.array_equal(w[firsts + 1], w[firsts].conj())
     assert np.array_equal(v[:, firsts + 1], v[:, firsts].conj())
     np.testing.assert_allclose(nl.norm(v, axis=0), 1, rtol=1e-5)
     assert not v[abs(v).argmax(0), np.arange(30)].imag.any()
+
+
+@every_dtype
+@pytest.mark.parametrize("n", [2, 3, 8, 37])
+def test_eig_of_a_stack_of_awkward_matrices(n, dtype):
+    make, eye = Operands(dtype), np.eye(n)
+    q, noise = nl.qr(make.noise(n, n))[0], make.noise(n, n)
+    shift, rotations = np.eye(n, k=1), np.kron(eye, [[1, 1], [-1, 1]])[:n, :n]
+    similar = [q @ core @ q.conj().T for core in (shift, eye + shift, rotations)]
+    plain = [0 * eye, eye, np.ones((n, n)), np.roll(eye, 1, 0), shift, q, eye + 1e-8 * noise]
+    a = make.of([*similar, *plain, noise - noise.T, *make.noise(100, n, n)])
+    with blasshim.gpu(), blasshim.profile() as p:
+        w, v = nl.eig(a)
+    assert [call.route for call in p.calls] == ["gpu"], p
+    error = nl.norm(a @ v - v * w[:, None], axis=(1, 2))
+    assert (error <= 10 * n * np.finfo(dtype).eps * nl.norm(a, axis=(1, 2))).all()
+    np.testing.assert_allclose(nl.norm(v, axis=1), 1, rtol=1e-5)
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_eig_finds_a_shuffled_triangles_diagonal_however_ill_conditioned(batch):
+    make = Operands()
+    order = make.rng.permutation(150)
+    a = np.tril(make.noise(*batch, 150, 150))[..., order, :][..., order]
+    with blasshim.gpu():
+        w = nl.eigvals(a)
+    np.testing.assert_allclose(np.sort(w), np.sort(a.diagonal(0, -2, -1)), atol=1e-12)
 
 
 @pytest.mark.parametrize("function", [nl.svd, nl.eigh, nl.eig])

@@ -12,6 +12,9 @@ import numpy as np
 
 DeviceArray: TypeAlias = Any
 
+EIG_STACK_SIDE = 256
+"""Up to this side, `geev` takes a stack in one call, which must be in double precision."""
+
 
 class Gpu(Protocol):
     """A stream and its library handles, used by one thread at a time."""
@@ -73,7 +76,7 @@ class Gpu(Protocol):
         """The lower triangle's ascending eigenvalues, its vectors if asked for, and info."""
 
     def geev(self, a: DeviceArray, vectors: bool) -> tuple[DeviceArray, DeviceArray, DeviceArray]:
-        """Complex eigenvalues, right vectors packed as by LAPACK, and info; one by one."""
+        """Complex eigenvalues, right vectors packed as by LAPACK, and info."""
 
     def fft(self, x: DeviceArray, kind: str, length: int, forward: bool) -> DeviceArray:
         """An unscaled "c2c", "r2c" (forward) or "c2r" (backward) transform of the last axis.

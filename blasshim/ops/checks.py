@@ -46,11 +46,16 @@ def can_be_squared(gpu: Gpu, sizes: DeviceArray, dtype: np.dtype) -> bool:
     return _is_zero_or_above(gpu, sizes, _SMALLEST_LINE[dtype.char.lower()])
 
 
-def require_scaled_lines(gpu: Gpu, a: DeviceArray, axes: tuple[int, ...] = (1,)) -> None:
-    """Also, no column (axis 1) or row (2) is so small that a reflector's norm would underflow."""
+def require_scaled_lines(gpu: Gpu, a: DeviceArray, axes: tuple[int, ...] = (1,)) -> DeviceArray:
+    """Also, no column (axis 1) or row (2) is so small that a reflector's norm would underflow.
+
+    Returns the sums of magnitudes along the last of `axes`.
+    """
     require_scaled(gpu, a)
     for axis in axes:
-        require(can_be_squared(gpu, gpu.reduce("abs_sum", a, axis), a.dtype), BADLY_SCALED)
+        sums = gpu.reduce("abs_sum", a, axis)
+        require(can_be_squared(gpu, sums, a.dtype), BADLY_SCALED)
+    return sums
 
 
 def negligible(a: DeviceArray) -> float:

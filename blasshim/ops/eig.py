@@ -2,21 +2,18 @@
 
 import numpy as np
 
-from blasshim.device.interface import DeviceArray, Gpu
+from blasshim.device.interface import EIG_STACK_SIDE, DeviceArray, Gpu
 from blasshim.ops.checks import is_rounding_error, norms, require, require_scaled_lines
 from blasshim.ops.eigh import INACCURATE, require_converged
-from blasshim.ops.job import Job, Shape, complex_of, matrix_job
+from blasshim.ops.job import Job, Shape, complex_of, double_of, matrix_job
 from blasshim.ops.matrices import diagonal, holds, probe
 
-# cuSOLVER has no batched geev, and a loop over many small matrices always loses to the CPU.
-_LONGEST_LOOP = 64
-_LARGE_MEMBER = 128
 _IMBALANCE = 1e4
 
 
-def _require_balanced(gpu: Gpu, a: DeviceArray) -> None:
+def _require_balanced(gpu: Gpu, a: DeviceArray, columns: DeviceArray) -> None:
     """LAPACK balances rows against columns first, which matters where they differ greatly."""
-    rows, columns = gpu.reduce("abs_sum", a, 2), gpu.reduce("abs_sum", a, 1)
+    rows = gpu.reduce("abs_sum", a, 2)
     is_even = (rows < _IMBALANCE * columns) & (columns < _IMBALANCE * rows)
     require(holds(gpu, is_even | (rows == 0) | (columns == 0)), "the matrix is badly balanced")
 
@@ -35,8 +32,7 @@ def eig(a: np.ndarray, dtype: np.dtype, vectors: bool) -> Job:
     n = a.shape[-1]
 
     def compute(gpu: Gpu, a: DeviceArray) -> list[DeviceArray]:
-        require_scaled_lines(gpu, a)
-        _require_balanced(gpu, a)
+        _require_balanced(gpu, a, require_scaled_lines(gpu, a))
         w, v, info = gpu.geev(a, vectors)
         require_converged(gpu, info)
         if vectors:
@@ -49,19 +45,16 @@ def eig(a: np.ndarray, dtype: np.dtype, vectors: bool) -> Job:
         require(is_rounding_error(norms(gpu, error), n**0.5 * norms(gpu, a), a), INACCURATE)
         return [w, v] if vectors else [w]
 
-    require(
-        a.size <= _LONGEST_LOOP * n * n or n >= _LARGE_MEMBER,
-        "no GPU routine takes a stack of many small general eigenproblems",
-    )
+    is_batched = a.size > n * n and n <= EIG_STACK_SIDE
     results: list[tuple[Shape, np.dtype]] = [((n,), complex_of(dtype)), ((n, n), complex_of(dtype))]
     return matrix_job(
         "eig" if vectors else "eigvals",
         compute,
         [a],
         results[: 1 + vectors],
-        dtype,
+        double_of(dtype) if is_batched else dtype,
         flops=(40 if vectors else 25) * n**3,
-        steps=300 * n,
-        scratch=6,
+        steps=6 * n * n if is_batched else 300 * n,
+        scratch=7,
         has_fixed_route=True,
     )

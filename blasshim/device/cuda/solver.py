@@ -7,9 +7,10 @@ import cupy
 import numpy as np
 from nvmath.bindings import cublas, cusolver, cusolverDn
 
+from blasshim.device.cuda import stacked_eig
 from blasshim.device.cuda.arrays import DATA_TYPE, LETTER, batches, column_major, pointers
 from blasshim.device.cuda.blas import Blas
-from blasshim.device.interface import DeviceArray
+from blasshim.device.interface import EIG_STACK_SIDE, DeviceArray
 
 _LOWER = cublas.FillMode.LOWER
 
@@ -191,6 +192,8 @@ class Solver(Blas):
 
     def geev(self, a: DeviceArray, vectors: bool) -> tuple[DeviceArray, DeviceArray, DeviceArray]:
         count, n, _ = a.shape
+        if count > 1 and n <= EIG_STACK_SIDE:
+            return stacked_eig.solve(a, vectors)
         work, w = column_major(a), cupy.zeros((count, n), a.dtype.char.upper())
         v, info = cupy.empty(a.shape, a.dtype).swapaxes(1, 2), cupy.zeros((count, 1), np.int32)
         compute = DATA_TYPE[a.dtype.char]
