@@ -2,7 +2,8 @@
 
 import atexit
 
-from blasshim import _gate, hooks, settings
+from blasshim import _gate, hooks, inheritance, settings
+from blasshim.hooks.imports import after_import
 from blasshim.routing import forcing
 
 
@@ -10,6 +11,7 @@ def enable() -> None:
     """Offload large calls from now on, unless BLASSHIM=0."""
     if settings.mode() != "off":
         hooks.install()
+        after_import("multiprocessing.process", inheritance.bequeath)
         forcing.count_gpu_block(0)
         _gate.set_enabled(True)
 

@@ -66,10 +66,10 @@ class Gpu:
         sizes = abs(a.astype(complex)) ** (2 if kind == "square_sum" else 1)
         return sizes.max(axis) if kind == "abs_max" else sizes.sum(axis)
 
-    def matmul(self, a, b):
+    def matmul(self, a, b, total=None):
         self._step("compute")
         assert a.dtype == b.dtype and a.ndim == b.ndim == 3 and len(a) == len(b)
-        return np.ascontiguousarray(a @ b)
+        return np.ascontiguousarray(a @ b) if total is None else np.add(total, a @ b, out=total)
 
     def trsm(self, t, b, *, lower, unit=False):
         self._step("compute")
@@ -153,14 +153,14 @@ class Channel:
 
 class Card:
     name = "test double"
-    memory_limit = 4 << 30
+    memory_total, memory_limit = 8 << 30, 4 << 30
     healthy = True
 
     def step(self, name):
         """Tests replace this to inject failures."""
 
     @contextmanager
-    def session(self):
+    def session(self, label):
         with np.errstate(all="ignore"):
             yield Gpu(self)
 

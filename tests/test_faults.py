@@ -11,6 +11,7 @@ import scipy.linalg as sl
 import blasshim
 from blasshim.device import residency, startup
 from blasshim.device.lanes import Lanes
+from blasshim.device.sharing import Janitor
 from blasshim.ops import tiles
 from blasshim.routing import recovery
 from tests import double
@@ -21,7 +22,7 @@ from tests.parity import Operands
 def card(monkeypatch):
     """The double, also where there is a real card."""
     card = double.Card()
-    device = startup.Device(card, Lanes(card))
+    device = startup.Device(card, Lanes(card), Janitor(card))
     blasshim.release()
     monkeypatch.setattr(startup, "_device", device)
     monkeypatch.setattr(startup, "_failure", None)
@@ -29,7 +30,7 @@ def card(monkeypatch):
     monkeypatch.setattr(recovery, "_given_up", {})
     monkeypatch.setattr(residency, "automatic", False)
     yield card
-    device.lanes.close()
+    device.close()
 
 
 def fail_at(card, is_due, error):

@@ -63,6 +63,7 @@ def small_card(monkeypatch):
     "call",
     [
         lambda m: m.array(300, 200) @ m.array(200, 250),
+        lambda m: np.matmul(m.array(300, 200), m.array(200, 250), out=m.array(250, 300).T),
         lambda m: m.array(3, 40_000) @ m.array(40_000, 2),
         lambda m: m.array(40_000) @ m.of(m.made[0].conj()),
         lambda m: (x := m.array(9000, 20)).T @ x,
@@ -73,6 +74,12 @@ def small_card(monkeypatch):
 )
 def test_what_exceeds_the_memory_limit_streams_through(call, dtype, small_card):
     assert_same(call, dtype=dtype, n=200)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_a_gram_matrix_beyond_the_limit_is_still_exactly_symmetric(dtype, small_card):
+    gram = assert_same(lambda m: (x := m.array(90, 430)).T @ x, dtype=dtype, n=200).result
+    assert np.array_equal(gram, gram.T)
 
 
 def test_a_factorisation_that_cannot_fit_goes_to_the_cpu_at_once(small_card):

@@ -47,7 +47,8 @@ class Gpu(Protocol):
         "total_sum" and "total_product" keep the dtype.
         """
 
-    def matmul(self, a: DeviceArray, b: DeviceArray) -> DeviceArray: ...
+    def matmul(self, a: DeviceArray, b: DeviceArray, total: DeviceArray = None) -> DeviceArray:
+        """Added to `total` in place, if that earlier product is given."""
 
     def trsm(
         self, t: DeviceArray, b: DeviceArray, *, lower: bool, unit: bool = False
@@ -99,9 +100,11 @@ class Card(Protocol):
     """A started GPU."""
 
     name: str
+    memory_total: int
     memory_limit: int
 
-    def session(self) -> AbstractContextManager[Gpu]: ...
+    def session(self, label: str) -> AbstractContextManager[Gpu]:
+        """NVIDIA's profilers show it as a range with that label."""
 
     def channel(self, size: int) -> Channel: ...
 

@@ -9,6 +9,7 @@ import mmap
 import os
 import threading
 import weakref
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple, cast
 
@@ -110,6 +111,10 @@ def sight(owner: np.ndarray, card: Card | None) -> Sighting | None:
             buffer.origin = None
         _note(buffer)
         return Sighting(buffer, owner, buffer.watch, buffer.copy)
+
+
+def distinct(sightings: Iterable[Sighting | None]) -> list[Sighting]:
+    return list({id(seen.buffer): seen for seen in sightings if seen is not None}.values())
 
 
 def _is_reused(buffer: Buffer, owner: np.ndarray) -> bool:

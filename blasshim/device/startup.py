@@ -13,6 +13,7 @@ from blasshim import settings
 from blasshim.device import residency
 from blasshim.device.interface import Card
 from blasshim.device.lanes import Lanes
+from blasshim.device.sharing import Janitor
 from blasshim.log import logger
 
 NO_DRIVER = "no NVIDIA driver was found"
@@ -26,6 +27,11 @@ class Unavailable(Exception):
 class Device(NamedTuple):
     card: Card
     lanes: Lanes
+    janitor: Janitor
+
+    def close(self) -> None:
+        self.janitor.close()
+        self.lanes.close()
 
 
 _lock = threading.Lock()
@@ -87,7 +93,7 @@ def start() -> Device:
                 if lack := missing_part():
                     raise Unavailable(lack)
                 card = open_card()
-                _device = Device(card, Lanes(card))
+                _device = Device(card, Lanes(card), Janitor(card))
             except Exception as error:
                 cause = str(error).strip().partition("\n")[0] or type(error).__name__
                 retire(f"the GPU did not start: {cause}")
@@ -98,6 +104,8 @@ def start() -> Device:
 
 def retire(reason: str) -> None:
     """Use the CPU from now on, and say so once."""
+    if _device is not None:
+        _device.janitor.close()
     if _failure is None:
         logger().warning("%s; blasshim stays on the CPU (see `blasshim doctor`)", reason)
     _abandon(reason)
@@ -123,7 +131,7 @@ def _at_exit() -> None:
     device = _device
     _abandon("the interpreter is shutting down")
     if device is not None:
-        device.lanes.close()
+        device.close()
 
 
 os.register_at_fork(after_in_child=_after_fork)

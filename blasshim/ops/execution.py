@@ -1,15 +1,15 @@
 """Runs a job on the card: upload, compute, check and download, overlapped tile by tile."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from blasshim._gate import address
-from blasshim.device import residency, spinners
+from blasshim.device import residency, sharing, spinners
 from blasshim.device.interface import DeviceArray, Gpu
 from blasshim.device.lanes import Batch
 from blasshim.device.residency import Sighting
@@ -17,7 +17,8 @@ from blasshim.device.startup import Device
 from blasshim.device.transfer import Arrival, Transfers, identity, without_repeats
 from blasshim.ops import tiles
 from blasshim.ops.checks import require, require_finite
-from blasshim.ops.job import Job, Result, double_of
+from blasshim.ops.job import Job, Result
+from blasshim.ops.matrices import symmetric
 
 # Parking and unparking take about as long as copying this much takes longer without.
 _PARKING_BYTES = 16 << 20
@@ -71,32 +72,41 @@ def _allocate(result: Result) -> np.ndarray:
 
 def execute(job: Job, device: Device, reuse: Reuse, budget: float) -> Outcome:
     """Compute the results into new arrays, in at most `budget` bytes of GPU memory."""
-    reused = {id(seen.buffer): seen for seen in reuse if seen is not None}.values()
-    reused_bytes = sum(seen.owner.nbytes for seen in reused)
-    if reused_bytes > budget * 0.9:
-        reuse, reused, reused_bytes = [None] * len(reuse), {}.values(), 0
+    reused = residency.distinct(reuse)
+    if sum(seen.owner.nbytes for seen in reused) > budget * 0.9:
+        reuse, reused = [None] * len(reuse), []
+    budget -= sum(seen.owner.nbytes for seen in reused)
     traffic = download_size(job)
     traffic += sum(size for size, seen in zip(upload_sizes(job), reuse) if seen is None)
-    lengths, needed = tiles.tile_lengths(job, traffic, budget - reused_bytes)
-    new_bytes = sum(seen.owner.nbytes for seen in reused if seen.copy is None)
-    spare = int(budget - needed - new_bytes)
-    residency.evict(keep_bytes=max(spare, 1))
-    parking = spinners.parked() if traffic + new_bytes >= _PARKING_BYTES else nullcontext()
-    with parking, device.card.session() as gpu, Transfers(gpu, device.lanes) as transfers:
-        run = _Run(job, gpu, transfers, reuse)
-        arrays = run.all_tiles(tiles.tiles(job, lengths), spare - residency.bytes_held())
+    plan = tiles.plan(job, traffic, budget)
+    held = sum(seen.owner.nbytes for seen in reused if seen.copy is not None)
+    residency.evict(keep_bytes=max(int(budget - plan.memory) + held, 1))
+    spare = budget - plan.memory + held - residency.bytes_held()
+
+    def may_keep(result: np.ndarray) -> bool:
+        fits = residency.SMALLEST_BYTES <= result.nbytes <= spare
+        return fits and sharing.has_room_to_keep(device.card, result.nbytes)
+
+    traffic += sum(seen.owner.nbytes for seen in reused) - held
+    with (
+        spinners.parked() if traffic >= _PARKING_BYTES else nullcontext(),
+        device.card.session(job.work.op) as gpu,
+        Transfers(gpu, device.lanes) as transfers,
+    ):
+        copies = {id(seen.buffer): _resident_copy(seen, transfers) for seen in reused}
+        arrays = _Run(job, gpu, transfers, reuse, copies).all_tiles(plan, may_keep)
         return Outcome(arrays, transfers.uploaded, transfers.downloaded)
 
 
 def preload(sealed: np.ndarray, device: Device) -> None:
     """Make an array's resident copy now, if there is room. Else its first use tries again."""
-    owner, room = residency.owner_to_keep(sealed), device.card.memory_limit - sealed.nbytes
+    owner = residency.owner_to_keep(sealed)
     seen = None if owner is None else residency.sight(owner, device.card)
-    if seen is None or room <= 0:
+    if seen is None or not sharing.has_room_to_keep(device.card, sealed.nbytes):
         return
-    residency.evict(keep_bytes=room)
+    residency.evict(keep_bytes=device.card.memory_limit - sealed.nbytes)
     try:
-        with device.card.session() as gpu, Transfers(gpu, device.lanes) as transfers:
+        with device.card.session("resident") as gpu, Transfers(gpu, device.lanes) as transfers:
             _resident_copy(seen, transfers)
     except Exception as error:
         if not device.card.is_out_of_memory(error):
@@ -113,50 +123,67 @@ def _resident_copy(seen: Sighting, transfers: Transfers) -> DeviceArray:
     return copy
 
 
+def _wait_for(batches: list[Batch]) -> None:
+    while batches:
+        batches.pop().wait()
+
+
 class _Run:
-    def __init__(self, job: Job, gpu: Gpu, transfers: Transfers, reuse: Reuse) -> None:
-        self._job, self._gpu, self._transfers, self._reuse = job, gpu, transfers, reuse
-        distinct = {id(seen.buffer): seen for seen in reuse if seen is not None}
-        self._copies = {key: _resident_copy(seen, transfers) for key, seen in distinct.items()}
+    def __init__(
+        self, job: Job, gpu: Gpu, transfers: Transfers, reuse: Reuse, copies: dict[int, DeviceArray]
+    ) -> None:
+        self._job, self._gpu, self._transfers = job, gpu, transfers
+        self._reuse, self._copies = reuse, copies
         self._last_uploads: dict[object, Arrival] = {}
 
-    def all_tiles(self, plan: list[tiles.Tile], spare_bytes: int) -> list[np.ndarray]:
+    def all_tiles(
+        self, plan: tiles.Plan, may_keep: Callable[[np.ndarray], bool]
+    ) -> list[np.ndarray]:
         job, gpu, op = self._job, self._gpu, self._job.work.op
         hosts = [_allocate(result) for result in job.results]
-        arriving = deque(self._upload(tile) for tile in plan[: tiles.UPLOADS_AHEAD])
-        faults = [self._transfers.fault_in(host) for host in hosts]
+        arriving = deque(self._upload(tile) for tile in plan.tiles[: tiles.UPLOADS_AHEAD])
+        pending = [self._transfers.fault_in(host) for host in hosts]
         largest = max(hosts, key=lambda host: host.nbytes)
         kept = None
-        if largest.nbytes <= spare_bytes and residency.wants_result(op, largest):
+        if may_keep(largest) and residency.wants_result(op, largest):
             kept = gpu.xp.empty(largest.nbytes, np.uint8)
-        leaving: deque[list[Batch]] = deque()
-        total = None
-        for position, tile in enumerate(plan):
+
+        def send_home(results: Sequence[DeviceArray], index: tiles.Index) -> None:
+            parts = list(self._parts(results, hosts, index))
+            _wait_for(pending)
+            for part, host, place in parts:
+                pending.append(self._download(part, host[place]))
+                if kept is not None and host is largest:
+                    gpu.view(kept, 0, host)[place] = part
+            if not plan.overlaps_downloads:
+                _wait_for(pending)
+
+        results: Sequence[DeviceArray] = ()
+        for position, tile in enumerate(plan.tiles):
             operands = self._await_operands(arriving.popleft())
-            if position + tiles.UPLOADS_AHEAD < len(plan):
-                arriving.append(self._upload(plan[position + tiles.UPLOADS_AHEAD]))
-            results = job.compute(gpu, *operands)
+            if position + tiles.UPLOADS_AHEAD < len(plan.tiles):
+                arriving.append(self._upload(plan.tiles[position + tiles.UPLOADS_AHEAD]))
+            results = job.compute(gpu, *operands, *results)
             del operands
-            if total is not None or not tile.is_last_term:
-                term = gpu.cast(results[0], double_of(job.dtype))
-                results = [term if total is None else total + term]
-                total = None if tile.is_last_term else results[0]
             if tile.is_last_term:
-                parts = [host[tile.result] if tile.result else host for host in hosts]
-                results = [self._finish(*pair) for pair in zip(results, parts)]
-                for batch in faults + (leaving.popleft() if len(leaving) > 1 else []):
-                    batch.wait()
-                leaving.append([self._download(*pair) for pair in zip(results, parts)])
-                for result, host in zip(results, hosts):
-                    if kept is not None and host is largest:
-                        gpu.view(kept, 0, host)[tile.result or ...] = result
-            del results
-        for batches in leaving:
-            for batch in batches:
-                batch.wait()
+                send_home(results, tile.result)
+                results = ()
+        _wait_for(pending)
         gpu.synchronize()
         residency.offer_result(op, largest, kept)
         return hosts
+
+    def _parts(
+        self, results: Sequence[DeviceArray], hosts: list[np.ndarray], index: tiles.Index
+    ) -> Iterator[tuple[DeviceArray, np.ndarray, Any]]:
+        """A tile's checked results, each with its host array and its place in that."""
+        for result, host in zip(results, hosts):
+            part = self._finish(result, host[index or ...])
+            if self._job.is_symmetric and index[:1] == index[1:]:
+                part = symmetric(self._gpu, part, lower=True)
+            elif self._job.is_symmetric:
+                yield part.T, host, index[::-1]
+            yield part, host, index or ...
 
     def _upload(self, tile: tiles.Tile) -> list[Arrival]:
         """Start a tile's uploads. Data that it shares, also with the tile before, goes once."""

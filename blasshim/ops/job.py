@@ -44,7 +44,7 @@ class Cut(NamedTuple):
     length: int
     operand_axes: tuple[int | None, ...]
     result_axis: int | None
-    """None if the tiles' results are summed. Such a cut comes last."""
+    """None for a sum, which comes last. `compute` then also gets the total so far, to add to."""
 
 
 class Job(NamedTuple):
@@ -62,6 +62,8 @@ class Job(NamedTuple):
     """GPU memory, as a multiple of the operands and results."""
     has_fixed_route: bool = False
     """The result has freedoms, so every call on one matrix must take the same route."""
+    is_symmetric: bool = False
+    """The result is its lower triangle, mirrored. Its first two cuts are its rows and columns."""
     checks_finite: bool = False
     """The caller raises on a non-finite entry, even one that the algorithm never reads."""
 

@@ -47,24 +47,32 @@ def contract(a: np.ndarray, b: np.ndarray, dtype: np.dtype, conjugate_a: bool = 
     k, m, n = b.shape[0], prod(a.shape[:-1]), prod(b.shape[1:])
     is_gram = a.ndim == b.ndim == 2 and _is_transpose(a, b) and not conjugate_a
 
-    def compute(gpu: Gpu, a: DeviceArray, b: DeviceArray) -> list[DeviceArray]:
+    def compute(gpu: Gpu, a: DeviceArray, b: DeviceArray, *total: DeviceArray) -> list[DeviceArray]:
         a, b = gpu.cast(a, dtype).reshape(1, -1, len(b)), gpu.cast(b, dtype).reshape(1, len(b), -1)
-        c = gpu.matmul(conjugated(a) if conjugate_a else a, b)
-        return [symmetric(gpu, c, True) if is_gram else c]
+        return [gpu.matmul(conjugated(a) if conjugate_a else a, b, *total)]
 
     cuts = []
-    if not is_gram:  # tiles of the result would not mirror each other to the last bit
-        if a.ndim > 1:
-            cuts.append(Cut(len(a), (0, None), 0))
-        if b.ndim > 1:
-            cuts.append(Cut(b.shape[1], (None, 1), a.ndim - 1))
-        if n > 2 * m:
-            cuts.reverse()
+    if a.ndim > 1:
+        cuts.append(Cut(len(a), (0, None), 0))
+    if b.ndim > 1:
+        cuts.append(Cut(b.shape[1], (None, 1), a.ndim - 1))
+    if n > 2 * m:
+        cuts.reverse()
     cuts.append(Cut(k, (a.ndim - 1, 0), None))
     flops = flops_in(dtype, (1 if is_gram else 2) * m * n * k)
     work = Work("gram" if is_gram else _kind(m, n), 1, (m, k, n), flops, 0)
     result = Result(a.shape[:-1] + b.shape[1:], dtype)
-    return Job(work, compute, (a, b), (result,), dtype, tuple(cuts), is_stacked=False, scratch=1.5)
+    return Job(
+        work,
+        compute,
+        (a, b),
+        (result,),
+        dtype,
+        tuple(cuts),
+        is_stacked=False,
+        scratch=1.5,
+        is_symmetric=is_gram,
+    )
 
 
 def update(

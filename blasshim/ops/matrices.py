@@ -30,7 +30,7 @@ def identity(gpu: Gpu, like: DeviceArray) -> DeviceArray:
 
 def triangle_mask(gpu: Gpu, a: DeviceArray, lower: bool) -> DeviceArray:
     """True on the diagonal and on one side of it."""
-    m, n = a.shape[1:]
+    m, n = a.shape[-2:]
     return gpu.xp.tri(m, n, dtype=bool) if lower else gpu.xp.tri(n, m, dtype=bool).T
 
 

@@ -4,8 +4,9 @@ from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
-from blasshim.device import residency, startup
+from blasshim.device import residency, sharing, startup
 from blasshim.device.residency import Sighting
+from blasshim.ops import tiles
 from blasshim.ops.execution import Reuse, download_size, upload_sizes, wire_dtype
 from blasshim.ops.job import Job
 from blasshim.routing import costs, machine, model
@@ -92,14 +93,21 @@ def _sightings(job: Job) -> list[Sighting | None]:
 
 def _is_cheap_to_hold(seen: Sighting, size: int) -> bool:
     """A call that goes to the GPU anyway makes the copy, unless it needs just a part of it."""
-    if seen.copy is not None or seen.buffer.sealed:
+    if seen.copy is not None:
         return True
-    seen.buffer.seconds_lost += size / model.current().rates.upload_bytes
-    return seen.is_proven and seen.buffer.seconds_lost >= _upload_seconds(seen)
+    seen.buffer.seconds_lost += _upload_seconds(size)
+    return _is_due(seen)
 
 
-def _upload_seconds(seen: Sighting) -> float:
-    return seen.owner.nbytes / model.current().rates.upload_bytes
+def _is_due(seen: Sighting) -> bool:
+    """Whether going without a copy has cost as much as making one, and it would be kept."""
+    buffer, size = seen.buffer, seen.owner.nbytes
+    has_paid = buffer.sealed or buffer.seconds_lost >= _upload_seconds(size)
+    return has_paid and seen.is_proven and sharing.has_room_to_keep(startup.start().card, size)
+
+
+def _upload_seconds(size: float) -> float:
+    return size / model.current().rates.upload_bytes
 
 
 def _held(job: Job, sightings: list[Sighting | None]) -> Reuse:
@@ -171,15 +179,15 @@ def _by_cost(job: Job, load: Load, threads: int | None) -> Route:
         _start()
         return _by_cost(job, load, threads)
     model.ensure_measured(startup.start())
+    if extra := tiles.extra_upload(job, startup.start().card.memory_limit):
+        route = _compared(cpu, gpu + _upload_seconds(extra))
     if route.is_gpu:
         return route._replace(reuse=_held(job, sightings))
     # Only a resident copy would win. Make it once going without has cost as much as it does.
-    missing = {id(seen.buffer): seen for seen, _ in reused if seen.copy is None}.values()
+    missing = [seen for seen in residency.distinct(sightings) if seen.copy is None]
     for seen in missing:
         uses = 1 if seen.buffer.seconds_lost else 2  # the first one showed no reuse yet
         seen.buffer.seconds_lost += uses * saving
-    if all(
-        seen.buffer.sealed or seen.buffer.seconds_lost >= _upload_seconds(seen) for seen in missing
-    ):
+    if missing and all(map(_is_due, missing)):
         return Route(True, "the operand is being reused, so it moves to the GPU", sightings)
     return route._replace(snooze=snooze)

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from contextlib import suppress
 
 from blasshim import _gate, settings
 from blasshim.device.startup import Device
@@ -42,7 +43,13 @@ def ensure_measured(device: Device) -> None:
     from blasshim.routing.probe import measure_rates
 
     with _lock:
-        if not _is_measured:
+        if _is_measured:
+            return
+        # Workers that probed all at once would each find a slow machine.
+        with store.turn():
+            with suppress(ValueError):
+                if stored := store.load():
+                    return use(stored)
             probed = Calibration(machine.description(), measure_rates(device))
             use(probed)
             try:

@@ -52,7 +52,7 @@ def measure_rates(device: Device) -> Rates:
     host, n = np.ones(size, np.uint8), min(1536, int((size / 8) ** 0.5))
     # The card goes first: after a CPU product, its spinning threads would slow the lanes.
     with cpu(), np.errstate(all="ignore"):
-        with device.card.session() as gpu, Transfers(gpu, device.lanes) as transfers:
+        with device.card.session("probe") as gpu, Transfers(gpu, device.lanes) as transfers:
             array = transfers.upload(host, host.dtype).wait()
             upload = _best_seconds(lambda: transfers.upload(host, host.dtype).wait())
             download = _best_seconds(lambda: transfers.download(array, np.empty_like(host)).wait())

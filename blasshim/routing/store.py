@@ -1,8 +1,12 @@
 """Where this machine's calibration is kept. A file that we cannot use is never overwritten."""
 
+import fcntl
 import json
 import os
+import time
 import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from blasshim import settings
@@ -33,6 +37,23 @@ def load() -> Calibration | None:
         advice = "Delete or move it to store a new calibration there"
         raise ValueError(f"cannot use {path()}: {error}. {advice}") from None
     return stored
+
+
+@contextmanager
+def turn() -> Iterator[None]:
+    """Waits for other processes in this block, but not for long: one may have been stopped."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            folder = path().resolve().parent
+            folder.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            for _ in range(100):
+                with suppress(BlockingIOError):
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                time.sleep(0.02)
+        yield
 
 
 def save(measured: Calibration) -> None:

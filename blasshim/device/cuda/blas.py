@@ -56,14 +56,14 @@ class Blas(Arrays):
         _ASUM[real](self.blas, a.nbytes // result.itemsize, a.data.ptr, 1, result.ctypes.data)
         return float(result)
 
-    def matmul(self, a: DeviceArray, b: DeviceArray) -> DeviceArray:
+    def matmul(self, a: DeviceArray, b: DeviceArray, total: DeviceArray = None) -> DeviceArray:
         (count, m, k), n, code = a.shape, b.shape[2], a.dtype.char
-        c = cupy.empty((count, m, n), a.dtype)
+        c, beta = (cupy.empty((count, m, n), a.dtype), _ZERO) if total is None else (total, _ONE)
         a, a_row_major, lda = _strided(a)
         b, b_row_major, ldb = _strided(b)
         # cuBLAS is column-major, so ask it for the transposed product.
         head = (self.blas, not b_row_major, not a_row_major, n, m, k, _ONE[code])
-        left, right, out = (b.data.ptr, ldb), (a.data.ptr, lda), (_ZERO[code], c.data.ptr, n)
+        left, right, out = (b.data.ptr, ldb), (a.data.ptr, lda), (beta[code], c.data.ptr, n)
         if count == 1:
             self.routine("gemm_64", a)(*head, *left, *right, *out)
         else:

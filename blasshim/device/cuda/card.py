@@ -1,13 +1,14 @@
 """One CUDA card: its private memory pool, its sessions and its lanes' channels."""
 
 import ctypes
+import re
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import cupy
 import numpy as np
-from cupy.cuda import runtime
+from cupy.cuda import nvtx, runtime
 
 from blasshim import settings
 from blasshim.device.cuda.fourier import Fourier
@@ -17,6 +18,7 @@ from blasshim.device.interface import DeviceArray
 
 # More calls at once than this only share the same bus and cores.
 _MOST_SESSIONS = 4
+_NEARLY_FULL_BYTES = 256 << 20
 
 
 class Session(Solver, Fourier, Reductions):
@@ -48,17 +50,18 @@ class CudaCard:
         self._index = index
         properties = runtime.getDeviceProperties(index)
         self.name: str = properties["name"].decode()
-        self.memory_limit = settings.memory_limit(properties["totalGlobalMem"])
+        self.memory_total: int = properties["totalGlobalMem"]
+        self.memory_limit = settings.memory_limit(self.memory_total)
         self._pool = cupy.cuda.MemoryPool()
         self._permits = threading.Semaphore(_MOST_SESSIONS)
         self._sessions: list[Session] = []
         self._idle: list[Session] = []
-        with self.session() as gpu:
+        with self.session("start") as gpu:
             self._pool.set_limit(self.memory_limit)
             gpu.total(gpu.put(np.ones(1)))  # a missing library shows only when it is used
 
     @contextmanager
-    def session(self) -> Iterator[Session]:
+    def session(self, label: str) -> Iterator[Session]:
         # Device, stream and allocator are per thread, and return to the user's own afterwards.
         with self._permits, cupy.cuda.Device(self._index):
             try:
@@ -66,10 +69,12 @@ class CudaCard:
             except IndexError:
                 session = Session()
                 self._sessions.append(session)
+            nvtx.RangePush(f"blasshim {label}")
             try:
                 with session.stream, cupy.cuda.using_allocator(self._pool.malloc):
                     yield session
             finally:
+                nvtx.RangePop()
                 self._idle.append(session)
 
     def channel(self, size: int) -> CudaChannel:
@@ -102,7 +107,15 @@ class CudaCard:
     def is_out_of_memory(self, error: Exception) -> bool:
         # The libraries report a failed allocation at handle creation as "not initialized".
         marks = ("ALLOC_FAILED", "MemoryAllocation", "OUT_OF_MEMORY", "NOT_INITIALIZED")
-        return isinstance(error, MemoryError) or any(mark in str(error) for mark in marks)
+        if isinstance(error, MemoryError) or any(mark in str(error) for mark in marks):
+            return True
+        # A kernel is loaded at its first use, and they report that failure as an internal error.
+        with suppress(runtime.CUDARuntimeError):
+            return (
+                re.search("INTERNAL_ERROR|_FAILED", str(error)) is not None
+                and self.memory_free() < _NEARLY_FULL_BYTES
+            )
+        return False
 
     def is_healthy(self) -> bool:
         try:
