@@ -59,7 +59,8 @@ def test_a_forced_route_belongs_to_its_task():
     assert asyncio.run(both()) == [["gpu"], ["cpu"]]
 
 
-def test_the_profile_records_and_prints_each_call():
+def test_the_profile_records_and_prints_each_call(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
     a, b = np.ones((300, 200), "float32"), np.ones((200, 100), "float32")
     with blasshim.profile() as p:
         with blasshim.gpu():

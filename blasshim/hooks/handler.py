@@ -12,12 +12,13 @@ import numpy as np
 from blasshim._gate import Fallback
 from blasshim.device import startup
 from blasshim.device.transfer import copy_on_host
+from blasshim.hooks import caller
 from blasshim.hooks.call import Call
 from blasshim.hooks.registry import Hook
 from blasshim.hooks.rehearsal import rehearse
 from blasshim.log import logger
 from blasshim.ops.execution import Outcome, Reuse
-from blasshim.routing import decision, forcing, record, recovery
+from blasshim.routing import decision, forcing, machine, model, record, recovery
 
 _NOT_OURS = Fallback()
 _NO_GPU = Fallback(decision.LONGEST_SNOOZE, exclusive=True)
@@ -45,9 +46,9 @@ def handle(
 
     earlier = _published.count
 
-    def report(route: str, reason: str, *moved: int) -> None:
-        if is_recorded and _published.count == earlier:  # else its inner calls tell the story
-            _publish(hook, (args, kwargs), route, reason, perf_counter() - started, *moved)
+    def report(reason: str) -> None:
+        if _published.count == earlier:  # else its inner calls tell the story
+            _publish(_record(hook, (args, kwargs), "cpu", reason, perf_counter() - started))
 
     try:
         call = hook.describe(*args, **kwargs)
@@ -58,7 +59,16 @@ def handle(
             snooze = decision.note_attempt(call.job, load)
             finish, outcome = _on_gpu(hook, call, (args, kwargs), route.reuse)
             decision.note_success(load)
-            report("gpu", reason, outcome.uploaded, outcome.downloaded)
+            if is_recorded:
+                entry = _record(hook, (args, kwargs), "gpu", reason, perf_counter() - started)
+                on_cpu, _ = model.current().seconds(load, call.threads or machine.blas_threads())
+                _publish(
+                    entry._replace(
+                        uploaded=outcome.uploaded,
+                        downloaded=outcome.downloaded,
+                        saved=on_cpu - entry.seconds,
+                    )
+                )
             return finish
     except Exception as error:
         reason = recovery.describe(error)
@@ -66,7 +76,7 @@ def handle(
         snooze = 0
     # A call that no reader understood may still make inner calls that one does.
     exclusive = load is not None
-    return Fallback(snooze, exclusive, partial(report, "cpu", reason) if is_recorded else None)
+    return Fallback(snooze, exclusive, partial(report, reason) if is_recorded else None)
 
 
 def _on_gpu(
@@ -96,25 +106,23 @@ def _on_gpu(
     return finish, outcome
 
 
-def _publish(
-    hook: Hook,
-    arguments: Arguments,
-    route: str,
-    reason: str,
-    seconds: float,
-    uploaded: int = 0,
-    downloaded: int = 0,
-) -> None:
+def _record(
+    hook: Hook, arguments: Arguments, route: str, reason: str, seconds: float
+) -> record.Record:
     values = [*arguments[0], *(value for name, value in arguments[1].items() if name != "out")]
     firsts = (value[0] if type(value) is tuple and value else value for value in values)
     arrays = [value for value in firsts if isinstance(value, np.ndarray) and value.ndim]
     dtype = max(arrays, key=lambda array: array.size).dtype.name if arrays else ""
     shapes = tuple(array.shape for array in arrays)
-    entry = record.Record(
-        hook.op, hook.label, shapes, dtype, route, reason, seconds, uploaded, downloaded
+    return record.Record(
+        hook.op, hook.label, shapes, dtype, route, reason, seconds, source=caller.source()
     )
+
+
+def _publish(entry: record.Record) -> None:
     _published.count += 1
     line = "%s(%s) %s ran on the %s in %.3g ms: %s"
-    logger().info(line, hook.label, entry.operands, dtype, route.upper(), seconds * 1e3, reason)
+    facts = (entry.function, entry.operands, entry.dtype, entry.route.upper())
+    logger().info(line, *facts, entry.seconds * 1e3, entry.reason)
     for listener in record.listeners[:]:
         listener(entry)

@@ -1,10 +1,9 @@
 """What ran where, and why."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from blasshim import _gate
-from blasshim.report.tables import byte_count, duration, text_table
 from blasshim.routing.record import Record, listeners
 
 
@@ -15,36 +14,31 @@ class Profile:
         self.calls: list[Record] = []
 
     def __str__(self) -> str:
-        if not self.calls:
-            return "No call was large enough to be considered for the GPU."
-        groups: dict[tuple[str, ...], list[Record]] = {}
+        from blasshim.report.summary import FIGURES, NO_CALLS, Totals, total
+        from blasshim.report.tables import Table, page_text
+
+        groups: dict[tuple[str, ...], list[Totals]] = {}
         for call in self.calls:
-            groups.setdefault(
-                (call.op, call.operands, call.dtype, call.route, call.reason), []
-            ).append(call)
-        rows = (
-            (
-                *key[:4],
-                str(len(calls)),
-                duration(sum(call.seconds for call in calls)),
-                byte_count(sum(call.uploaded for call in calls)),
-                byte_count(sum(call.downloaded for call in calls)),
-                key[4],
-            )
-            for key, calls in groups.items()
-        )
-        figures = ("calls", "time", "up", "down")
-        return text_table(("op", "shapes", "dtype", "route", *figures, "reason"), rows, figures)
+            key = (call.op, call.operands, call.dtype, call.route, call.reason)
+            groups.setdefault(key, []).append(Totals.of(call))
+        rows = [(*key[:-1], *total(calls).cells(), key[-1]) for key, calls in groups.items()]
+        header = ("op", "shapes", "dtype", "route", *FIGURES, "reason")
+        return page_text(Table(header, rows, FIGURES) if rows else NO_CALLS)
+
+
+@contextmanager
+def listening(listener: Callable[[Record], None]) -> Iterator[None]:
+    listeners.append(listener)
+    _gate.wake()
+    try:
+        yield
+    finally:
+        listeners.remove(listener)
 
 
 @contextmanager
 def profile() -> Iterator[Profile]:
     """Record the calls made while the block runs."""
     result = Profile()
-    listener = result.calls.append
-    listeners.append(listener)
-    _gate.wake()
-    try:
+    with listening(result.calls.append):
         yield result
-    finally:
-        listeners.remove(listener)

@@ -4,6 +4,17 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 
+class Source(NamedTuple):
+    """The line of the program that a call came from."""
+
+    file: str
+    line: int = 0
+    text: str = ""
+
+
+NO_SOURCE = Source("(no Python caller)")
+
+
 class Record(NamedTuple):
     op: str
     function: str
@@ -15,6 +26,9 @@ class Record(NamedTuple):
     seconds: float
     uploaded: int = 0
     downloaded: int = 0
+    saved: float = 0.0
+    """Seconds, estimated: one side's time is measured, and the other's predicted."""
+    source: Source = NO_SOURCE
 
     @property
     def operands(self) -> str:
