@@ -14,7 +14,9 @@ def fresh(*shape, dtype="float64", order="C"):
     """Random values in new memory, with a first element that no earlier operand had."""
     global _calls
     _calls += 1
-    array = Maker(0, np.dtype(dtype), order=order).array(*shape)
+    step = 2 if order == "strided" else 1
+    maker = Maker(0, np.dtype(dtype), order=order)
+    array = maker.array(*shape[:-1], step * shape[-1])[..., ::step]
     array[(0,) * array.ndim] = np.sin(_calls)
     return array
 

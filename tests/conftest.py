@@ -27,10 +27,17 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "whole_gpu: needs a real GPU that no other test is using")
+
+
 def pytest_report_header():
     return f"device: {'real GPU' if double.HAS_GPU else 'test double'}"
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("real_gpu") and not double.HAS_GPU:
+    is_whole = item.get_closest_marker("whole_gpu")
+    if (is_whole or item.get_closest_marker("real_gpu")) and not double.HAS_GPU:
         pytest.skip("needs a real GPU")
+    if is_whole and "PYTEST_XDIST_WORKER" in os.environ:
+        pytest.skip("needs the GPU to itself")

@@ -3,11 +3,12 @@
 import numpy as np
 import numpy.linalg as nl
 import pytest
+import scipy.linalg as sl
 
 import blasshim
 from tests import programs
 from tests.cases import CASES, of_eigh, of_eigvals, of_svd
-from tests.parity import Operands, assert_same
+from tests.parity import Operands, assert_close, assert_same
 
 pytestmark = pytest.mark.real_gpu
 
@@ -87,3 +88,24 @@ def test_a_large_rank_deficient_svd():
     _, product, *identities = of_svd(result)
     assert nl.norm(product - a) < 1e-14 * nl.norm(a)
     assert all(abs(identity - np.eye(2048)).max() < 1e-13 for identity in identities)
+
+
+@pytest.mark.whole_gpu
+def test_operands_of_more_than_two_to_the_31_elements():
+    n, rng = 46_400, np.random.default_rng(0)
+    x, noise = rng.standard_normal(n, "f"), rng.standard_normal(2 * n, "f")
+    a = np.empty((n, n), "f")
+    with blasshim.gpu(), blasshim.profile() as p:
+        np.matmul(noise.reshape(n, 2), noise.reshape(n, 2).T, out=a)
+        a[np.diag_indices(n)] += n
+        product, spectra = a @ x, np.fft.rfft(a, axis=1)[-2:].copy()
+        factor = sl.cho_factor(a.T, check_finite=False)
+        solutions = [sl.cho_solve(factor, product, check_finite=False)]
+        del factor
+        factors = sl.lu_factor(a.T, check_finite=False)
+        solutions.append(sl.lu_solve(factors, product, check_finite=False))
+    assert {call.route for call in p.calls} == {"gpu"}, p
+    with blasshim.cpu():
+        expected = n * x + noise.reshape(n, 2) @ (x @ noise.reshape(n, 2))
+        assert_close([product, spectra], [expected, np.fft.rfft(a[-2:])], rtol=1e-4)
+    assert_close(solutions, [x, x], rtol=1e-3)
