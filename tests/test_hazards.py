@@ -461,3 +461,32 @@ def test_a_read_only_operand_is_never_written(function):
 def test_sizes_at_which_cusolver_is_known_to_fail_are_declined(name):
     with pytest.raises(Decline, match="unreliable beyond size"):
         hooks[name].read(np.broadcast_to(1.0, (23_000, 23_000)))
+
+
+TALL = {
+    "random": lambda a: a,
+    "graded columns": lambda a: a * np.geomspace(1, 1e-30, a.shape[1]),
+    "ill conditioned": lambda a: a[:, :1] + 1e-6 * a,
+    "indicators": lambda a: np.eye(a.shape[1])[np.arange(len(a))[::-1] * a.shape[1] // len(a)],
+    "empty below": lambda a: a * (np.arange(len(a)) < a.shape[1])[:, None],
+    "empty above": lambda a: a * (np.arange(len(a)) > a.shape[1])[:, None],
+}
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("kind", TALL)
+def test_a_tall_qr_has_lapacks_signs(kind, dtype):
+    def call(m):
+        return nl.qr(m.of(TALL[kind](m.noise(9000, 12))))
+
+    assert_same(call, dtype=dtype, rtol=1e-7 if kind == "ill conditioned" else 1e-12)
+
+
+@pytest.mark.parametrize("condition", [1e4, 1e7, 1e8, 1e9, 1e12, 1e20])
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_a_tall_qr_is_accurate_at_any_condition(condition, batch):
+    a = Operands(batch=batch).with_spectrum(np.geomspace(1, 1 / condition, 40), 9000, 40)
+    with blasshim.gpu(), blasshim.profile() as p:
+        q, r = nl.qr(a)
+    assert p.calls[0].route == "gpu" and np.array_equal(r, np.triu(r))
+    assert abs(q.mT @ q - np.eye(40)).max() < 1e-14 and nl.norm(q @ r - a) < 1e-14 * nl.norm(a)

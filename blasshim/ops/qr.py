@@ -7,13 +7,25 @@ from blasshim.ops.checks import (
     can_be_squared,
     is_orthonormal,
     is_product,
+    norms,
     require,
     require_scaled_lines,
 )
 from blasshim.ops.job import Job, Shape, matrix_job
-from blasshim.ops.matrices import adjoint, diagonal, identity, transposed, triangle, with_diagonal
+from blasshim.ops.matrices import (
+    adjoint,
+    diagonal,
+    holds,
+    identity,
+    transposed,
+    triangle,
+    with_diagonal,
+)
+
+Qr = tuple[DeviceArray, DeviceArray]
 
 INACCURATE = "the GPU's factors failed their accuracy check"
+_TALL_ROWS = 8192
 
 
 def reflect(gpu: Gpu, a: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
@@ -40,8 +52,39 @@ def form_q(gpu: Gpu, packed: DeviceArray, tau: DeviceArray, columns: int) -> Dev
     return identity(gpu, reflected) - reflected
 
 
-def householder(gpu: Gpu, a: DeviceArray, columns: int) -> tuple[DeviceArray, DeviceArray]:
+def _by_cholesky(gpu: Gpu, a: DeviceArray, gram: DeviceArray) -> Qr:
+    factor = triangle(gpu, gpu.potrf(gram)[0], True)
+    return adjoint(gpu.trsm(factor, adjoint(a), lower=True)), adjoint(factor)
+
+
+def if_nearly_orthogonal(gpu: Gpu, a: DeviceArray) -> Qr | None:
+    """Q and R by Cholesky, which is stable for such columns. R's diagonal is positive."""
+    gram = gpu.matmul(adjoint(a), a)
+    lengths = diagonal(gram).real ** 0.5
+    cosines = gram / (lengths[:, :, None] * lengths[:, None, :]) - identity(gpu, gram)
+    is_stable = (norms(gpu, cosines) < 0.1).all() and holds(gpu, lengths > 1e-100)
+    return _by_cholesky(gpu, a, gram) if is_stable else None
+
+
+def _try_tall(gpu: Gpu, a: DeviceArray) -> Qr | None:
+    """Two Cholesky steps reduce all but the top square to a triangle, if it is of clear full rank.
+
+    Reflectors depend on the lower rows only through their Gram matrix, so the signs stay LAPACK's.
+    """
+    n = a.shape[2]
+    rough, first = _by_cholesky(gpu, a[:, n:], gpu.matmul(adjoint(a[:, n:]), a[:, n:]))
+    if (exact := if_nearly_orthogonal(gpu, rough)) is None:
+        return None
+    del rough
+    q, r = householder(gpu, gpu.xp.concatenate([a[:, :n], gpu.matmul(exact[1], first)], axis=1), n)
+    return gpu.xp.concatenate([q[:, :n], gpu.matmul(exact[0], q[:, n:])], axis=1), r
+
+
+def householder(gpu: Gpu, a: DeviceArray, columns: int) -> Qr:
     """The first `columns` columns of Q, and R without its zero rows."""
+    is_tall = a.shape[1] >= max(_TALL_ROWS, 6 * columns) and a.dtype.char in "dD"
+    if is_tall and columns == a.shape[2] and (factors := _try_tall(gpu, a)):
+        return factors
     packed, tau = reflect(gpu, a)
     return form_q(gpu, packed, tau, columns), triangle(gpu, packed[:, : tau.shape[1]], False)
 
@@ -51,14 +94,20 @@ def qr(a: np.ndarray, dtype: np.dtype, *wanted: str, full: bool = False) -> Job:
     m, n = a.shape[-2:]
     k = min(m, n)
     inner = m if full else k
+    columns = inner if "q" in wanted else k
+    require(m * columns < 2**31, "cuSOLVER cannot form a Q of 2^31 elements")
 
     def compute(gpu: Gpu, a: DeviceArray) -> list[DeviceArray]:
         require_scaled_lines(gpu, a)
-        packed, tau = reflect(gpu, a)
-        q = form_q(gpu, packed, tau, inner if "q" in wanted else k)
-        r = triangle(gpu, packed[:, :inner], False)
+        if inner == k and set(wanted) <= {"q", "r"}:
+            parts, (q, r) = {}, householder(gpu, a, k)
+        else:
+            packed, tau = reflect(gpu, a)
+            q = form_q(gpu, packed, tau, columns)
+            r = triangle(gpu, packed[:, :inner], False)
+            parts = {"tau": tau, "packed": packed, "packed.T": transposed(packed)}
         require(is_orthonormal(gpu, q) and is_product(gpu, a, q[:, :, :k], r[:, :k]), INACCURATE)
-        parts = {"q": q, "r": r, "tau": tau, "packed": packed, "packed.T": transposed(packed)}
+        parts |= {"q": q, "r": r}
         return [parts[name] for name in wanted]
 
     shapes: dict[str, Shape]

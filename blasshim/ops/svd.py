@@ -12,19 +12,18 @@ import numpy as np
 
 from blasshim.device.interface import DeviceArray, Gpu
 from blasshim.ops import eigh, polar
-from blasshim.ops.checks import is_orthonormal, is_product, norms, require, require_scaled_lines
+from blasshim.ops.checks import is_orthonormal, is_product, require, require_scaled_lines
 from blasshim.ops.job import Compute, Job, Shape, double_of, matrix_job, real_of
 from blasshim.ops.matrices import (
     adjoint,
     diagonal,
     fetched,
     holds,
-    identity,
     probe,
     triangle,
     with_diagonal,
 )
-from blasshim.ops.qr import INACCURATE, householder, reflect
+from blasshim.ops.qr import INACCURATE, householder, if_nearly_orthogonal, reflect
 
 Factors = tuple[DeviceArray, DeviceArray, DeviceArray]
 """U, the singular values and V (not its adjoint)."""
@@ -62,18 +61,6 @@ def _refined(gpu: Gpu, a: DeviceArray, v: DeviceArray) -> DeviceArray:
     return v + gpu.matmul(v, angles + gpu.matmul(angles, angles) / 2)
 
 
-def _orthogonalised(gpu: Gpu, b: DeviceArray, columns: int) -> tuple[DeviceArray, DeviceArray]:
-    """Q and R; by Cholesky if the columns are almost orthogonal already, where that is stable."""
-    if columns == b.shape[2]:
-        gram = gpu.matmul(adjoint(b), b)
-        lengths = diagonal(gram).real ** 0.5
-        cosines = gram / (lengths[:, :, None] * lengths[:, None, :]) - identity(gpu, gram)
-        if (norms(gpu, cosines) < 0.1).all() and holds(gpu, lengths > 1e-100):
-            factor = triangle(gpu, gpu.potrf(gram)[0], True)
-            return adjoint(gpu.trsm(factor, adjoint(b), lower=True)), adjoint(factor)
-    return householder(gpu, b, columns)
-
-
 def _final_rows(gpu: Gpu, r: DeviceArray, tolerance: DeviceArray) -> int:
     """How many leading rows of R are diagonal to within `tolerance`, in every member."""
     beside = gpu.reduce("square_sum", with_diagonal(gpu, r, r.dtype.type(0)), 2) ** 0.5
@@ -98,7 +85,9 @@ def _tall(
         bound = xp.maximum(gpu.reduce("square_sum", gram) ** 0.25, 1)[:, None, None]
         v = _descending_vectors(gpu, polar.hermitian_factor(gpu, square / bound))
     del gram
-    u, r = _orthogonalised(gpu, gpu.matmul(a, v), columns)
+    b = gpu.matmul(a, v)
+    u, r = (columns == n and if_nearly_orthogonal(gpu, b)) or householder(gpu, b, columns)
+    del b
     r = r * scale[:, None, None]
     values = diagonal(r).copy()
     if tolerance is None:
