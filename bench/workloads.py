@@ -44,14 +44,14 @@ def kernel_pca():
 def nmf():
     from sklearn.decomposition import NMF
 
-    model = NMF(24, init="random", solver="mu", max_iter=400, tol=0, random_state=0)
+    model = NMF(24, init="random", solver="mu", max_iter=200, tol=0, random_state=0)
     return model.fit(rng.random((8000, 8000))).reconstruction_err_, *model.components_[0, :20]
 
 
 def relevance_regression():
     from sklearn.linear_model import ARDRegression
 
-    model = ARDRegression(max_iter=6, threshold_lambda=1e12).fit(*samples(5000, 2500))
+    model = ARDRegression(max_iter=4, threshold_lambda=1e12).fit(*samples(5000, 2000))
     return model.coef_[:20]
 
 
@@ -102,7 +102,10 @@ def small_mixtures():
     from sklearn.mixture import GaussianMixture
 
     x = rng.standard_normal((300, 4))
-    return [GaussianMixture(3, random_state=seed).fit(x).lower_bound_ for seed in range(200)]
+    return [
+        GaussianMixture(3, init_params="random", random_state=seed).fit(x).lower_bound_
+        for seed in range(600)
+    ]
 
 
 def small_fits():

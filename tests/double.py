@@ -176,7 +176,7 @@ class Card:
     def release(self):
         pass
 
-    def has_pinned(self, addresses):
+    def may_have_pinned(self, address, size):
         return False
 
     def is_out_of_memory(self, error):

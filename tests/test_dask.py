@@ -79,8 +79,8 @@ def gpus_of(client):
 
 @pytest.fixture
 def two_gpus(monkeypatch):
-    """Names only: no call starts a GPU."""
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", f"GPU-{uuid.uuid4()},GPU-{uuid.uuid4()}")
+    """The second is only a name, which keeps other clusters out of the count."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", f"0,GPU-{uuid.uuid4()}")
 
 
 def test_a_hosts_workers_spread_over_its_gpus_and_a_new_one_fills_the_gap(connect, two_gpus):

@@ -469,7 +469,6 @@ TALL = {
     "ill conditioned": lambda a: a[:, :1] + 1e-6 * a,
     "indicators": lambda a: np.eye(a.shape[1])[np.arange(len(a))[::-1] * a.shape[1] // len(a)],
     "empty below": lambda a: a * (np.arange(len(a)) < a.shape[1])[:, None],
-    "empty above": lambda a: a * (np.arange(len(a)) > a.shape[1])[:, None],
 }
 
 

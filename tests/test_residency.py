@@ -167,15 +167,22 @@ def test_memory_that_another_process_can_write_is_always_uploaded(kind, tmp_path
 
 
 @tracked
+def test_memory_that_may_be_pinned_is_always_uploaded(monkeypatch):
+    monkeypatch.setattr(startup.start().card, "may_have_pinned", lambda address, size: True)
+    a = matrix()
+    assert all(product(a) for _ in range(5)) and residency.bytes_held() == 0
+
+
+@tracked
 @pytest.mark.real_gpu
 @pytest.mark.parametrize("library", ["cupy", "torch"])
-@pytest.mark.parametrize("rows", [slice(None), slice(500, 504)])
+@pytest.mark.parametrize("span", [slice(None), slice(500_001, 500_003)])
 @pytest.mark.parametrize("is_pinned_first", [True, False])
-def test_dma_into_pinned_memory_is_never_missed(library, rows, is_pinned_first):
+def test_dma_into_pinned_memory_is_never_missed(library, span, is_pinned_first):
     import cupy
 
     a = matrix()
-    part = a[rows]
+    part = a.reshape(-1)[span]
     if not is_pinned_first:
         held(a)
     if library == "torch":
@@ -187,8 +194,8 @@ def test_dma_into_pinned_memory_is_never_missed(library, rows, is_pinned_first):
     try:
         for value in (1, 1, 1, 2):
             product(a)
-            cupy.full(N, value, float).get(out=part[1])
-        assert product(a) and part[1, 0] == 2
+            cupy.full(2, value, float).get(out=part[-2:])
+        assert product(a) and part[-1] == 2
     finally:
         cupy.cuda.runtime.hostUnregister(part.ctypes.data)
 

@@ -4,7 +4,6 @@ Matrix routines take stacks: 3-D arrays of any strides, one matrix per leading i
 new arrays and never write to an argument, which may be a resident copy.
 """
 
-from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeAlias
 
@@ -117,8 +116,8 @@ class Card(Protocol):
     def release(self) -> None:
         """Give back all memory that no running call uses."""
 
-    def has_pinned(self, addresses: Iterable[int]) -> bool:
-        """Whether CUDA has pinned any of these host addresses, so that DMA can write to it."""
+    def may_have_pinned(self, address: int, size: int) -> bool:
+        """False only if CUDA has pinned no byte of this host memory, which DMA could write to."""
 
     def is_out_of_memory(self, error: Exception) -> bool: ...
 

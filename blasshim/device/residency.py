@@ -22,7 +22,6 @@ from blasshim.device.interface import Card, DeviceArray
 
 SMALLEST_BYTES = 4 << 20
 _MOST_NOTES = 256
-_PIN_PROBES = 1024
 
 
 class Buffer:
@@ -48,10 +47,6 @@ class Sighting(NamedTuple):
     owner: np.ndarray
     watch: watch.Watch | None
     copy: DeviceArray | None
-
-    @property
-    def is_proven(self) -> bool:
-        return self.buffer.sealed or self.watch is not None
 
 
 _lock = threading.RLock()  # reentrant, because an array can die at any moment
@@ -92,7 +87,7 @@ def _is_private(owner: np.ndarray) -> bool:
     )
 
 
-def sight(owner: np.ndarray, card: Card | None) -> Sighting | None:
+def sight(owner: np.ndarray, may_watch: bool = True) -> Sighting | None:
     """Note a use of a buffer. Gives a sighting if it seems unchanged since the last."""
     with _lock:
         buffer = _buffers.get(_key(owner))
@@ -104,7 +99,7 @@ def sight(owner: np.ndarray, card: Card | None) -> Sighting | None:
                 return None
             if not _is_reused(buffer, owner):
                 return None
-            if buffer.watch is None and card is not None and not _arm(buffer, owner, card):
+            if buffer.watch is None and may_watch and not _arm(buffer, owner):
                 return None
         if buffer.origin is not None:
             _unused_results.pop(buffer.origin, None)
@@ -140,18 +135,13 @@ def _note(buffer: Buffer) -> None:
             _forget(old)
 
 
-def _arm(buffer: Buffer, owner: np.ndarray, card: Card | None) -> bool:
-    """Start to watch. `card` is None for memory that nobody can have pinned yet."""
-    start, size = buffer.key
+def _arm(buffer: Buffer, owner: np.ndarray) -> bool:
     with suppress(OSError):
         # NumPy refuses to resize an array that has a weak reference.
         _gate.announce_resize(np.ndarray.resize, _before_resize)
         _follow(buffer, owner)
-        buffer.watch = watch.Watch(start, size)
-        # Pinning from now on counts as a write, but DMA into older pins would go unseen.
-        probes = range(start, start + size, max(mmap.PAGESIZE, size // _PIN_PROBES))
-        if card is None or not (watch.has_pinned_pages() or card.has_pinned(probes)):
-            return True
+        buffer.watch = watch.Watch(*buffer.key)
+        return True
     _back_off(buffer)
     return False
 
@@ -199,10 +189,21 @@ def _before_resize(array: np.ndarray) -> None:
                 _forget(buffer)
 
 
-def hold(sighting: Sighting, copy: DeviceArray) -> None:
-    """Keep a copy that was made after the sighting."""
+def can_be_proven(sighting: Sighting, card: Card) -> bool:
+    """Whether every write from now on will be seen. Ask this before making a copy to hold."""
+    if sighting.watch is None:
+        return sighting.buffer.sealed
+    # Pinning during the watch counts as a write, but DMA into older pins would go unseen.
+    if not (watch.has_pinned_pages() or card.may_have_pinned(*sighting.buffer.key)):
+        return True
     with _lock:
-        if sighting.is_proven and sighting.buffer.watch is sighting.watch:
+        _back_off(sighting.buffer)
+    return False
+
+
+def hold(sighting: Sighting, copy: DeviceArray) -> None:
+    with _lock:
+        if sighting.buffer.watch is sighting.watch:
             sighting.buffer.copy = copy
 
 
@@ -233,7 +234,7 @@ def offer_result(op: str, host: np.ndarray, copy: DeviceArray | None) -> None:
         if (stale := _buffers.get(buffer.key)) is not None:
             _forget(stale)
         _note(buffer)
-        if copy is not None and _arm(buffer, host, None):
+        if copy is not None and _arm(buffer, host):
             buffer.copy, _unused_results[op] = copy, buffer
 
 

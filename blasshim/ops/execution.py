@@ -101,7 +101,7 @@ def execute(job: Job, device: Device, reuse: Reuse, budget: float) -> Outcome:
 def preload(sealed: np.ndarray, device: Device) -> None:
     """Make an array's resident copy now, if there is room. Else its first use tries again."""
     owner = residency.owner_to_keep(sealed)
-    seen = None if owner is None else residency.sight(owner, device.card)
+    seen = None if owner is None else residency.sight(owner)
     if seen is None or not sharing.has_room_to_keep(device.card, sealed.nbytes):
         return
     residency.evict(keep_bytes=device.card.memory_limit - sealed.nbytes)
@@ -142,7 +142,8 @@ class _Run:
         job, gpu, op = self._job, self._gpu, self._job.work.op
         hosts = [_allocate(result) for result in job.results]
         arriving = deque(self._upload(tile) for tile in plan.tiles[: tiles.UPLOADS_AHEAD])
-        pending = [self._transfers.fault_in(host) for host in hosts]
+        faults = [self._transfers.fault_in(host) for host in hosts]
+        leaving: deque[list[Batch]] = deque()
         largest = max(hosts, key=lambda host: host.nbytes)
         kept = None
         if may_keep(largest) and residency.wants_result(op, largest):
@@ -150,13 +151,13 @@ class _Run:
 
         def send_home(results: Sequence[DeviceArray], index: tiles.Index) -> None:
             parts = list(self._parts(results, hosts, index))
-            _wait_for(pending)
+            _wait_for(faults)
+            leaving.append([self._download(part, host[place]) for part, host, place in parts])
             for part, host, place in parts:
-                pending.append(self._download(part, host[place]))
                 if kept is not None and host is largest:
                     gpu.view(kept, 0, host)[place] = part
-            if not plan.overlaps_downloads:
-                _wait_for(pending)
+            if len(leaving) > plan.downloads_behind:
+                _wait_for(leaving.popleft())
 
         results: Sequence[DeviceArray] = ()
         for position, tile in enumerate(plan.tiles):
@@ -168,7 +169,8 @@ class _Run:
             if tile.is_last_term:
                 send_home(results, tile.result)
                 results = ()
-        _wait_for(pending)
+        for batches in leaving:
+            _wait_for(batches)
         gpu.synchronize()
         residency.offer_result(op, largest, kept)
         return hosts

@@ -52,8 +52,11 @@ def form_q(gpu: Gpu, packed: DeviceArray, tau: DeviceArray, columns: int) -> Dev
     return identity(gpu, reflected) - reflected
 
 
-def _by_cholesky(gpu: Gpu, a: DeviceArray, gram: DeviceArray) -> Qr:
+def _by_cholesky(gpu: Gpu, a: DeviceArray, gram: DeviceArray, may_invert: bool = False) -> Qr:
     factor = triangle(gpu, gpu.potrf(gram)[0], True)
+    if may_invert and a.shape[1] > 2 * a.shape[2]:  # a product is ten times as fast as trsm
+        inverse = gpu.trsm(factor, identity(gpu, factor), lower=True)
+        return gpu.matmul(a, adjoint(inverse)), adjoint(factor)
     return adjoint(gpu.trsm(factor, adjoint(a), lower=True)), adjoint(factor)
 
 
@@ -63,7 +66,7 @@ def if_nearly_orthogonal(gpu: Gpu, a: DeviceArray) -> Qr | None:
     lengths = diagonal(gram).real ** 0.5
     cosines = gram / (lengths[:, :, None] * lengths[:, None, :]) - identity(gpu, gram)
     is_stable = (norms(gpu, cosines) < 0.1).all() and holds(gpu, lengths > 1e-100)
-    return _by_cholesky(gpu, a, gram) if is_stable else None
+    return _by_cholesky(gpu, a, gram, may_invert=True) if is_stable else None
 
 
 def _try_tall(gpu: Gpu, a: DeviceArray) -> Qr | None:

@@ -30,8 +30,8 @@ class Tile(NamedTuple):
 class Plan(NamedTuple):
     tiles: list[Tile]
     memory: float
-    overlaps_downloads: bool = False
-    """A tile's results may still be on the card while the next is computed."""
+    downloads_behind: int = 0
+    """How many tiles' results may still be on the card while the next is computed."""
 
 
 def _index(axes: Sequence[int | None], spans: Sequence[slice]) -> Index:
@@ -124,9 +124,9 @@ def plan(job: Job, traffic: int, budget: float) -> Plan:
         lengths = whole.copy()
         pieces = min(_MOST_OVERLAPPED, traffic // _OVERLAP_BYTES)
         lengths[longest] = _divided(whole[longest], pieces)
-        overlapped = _footprint(job, lengths) + _tile_bytes(job, lengths)[1]
+        overlapped = _footprint(job, lengths) + 2 * _tile_bytes(job, lengths)[1]
         if overlapped <= budget:
-            return Plan(_tiles(job, lengths), overlapped, overlaps_downloads=True)
+            return Plan(_tiles(job, lengths), overlapped, downloads_behind=2)
     if needed <= budget:
         return Plan([Tile(((),) * len(job.operands), (), True)], needed)
     fitted = _fitted(job, whole, budget)

@@ -78,7 +78,7 @@ def choose(op: str, job: Job, load: Load, threads: int | None) -> Route:
 
 
 def _sightings(job: Job) -> list[Sighting | None]:
-    device, by_owner = startup.running(), dict[int, Sighting | None]()
+    by_owner: dict[int, Sighting | None] = {}
     found: list[Sighting | None] = []
     for operand in job.operands:
         owner = residency.owner_to_keep(operand)
@@ -86,7 +86,7 @@ def _sightings(job: Job) -> list[Sighting | None]:
             found.append(None)
             continue
         if id(owner) not in by_owner:
-            by_owner[id(owner)] = residency.sight(owner, device.card if device else None)
+            by_owner[id(owner)] = residency.sight(owner, may_watch=startup.running() is not None)
         found.append(by_owner[id(owner)])
     return found
 
@@ -101,9 +101,9 @@ def _is_cheap_to_hold(seen: Sighting, size: int) -> bool:
 
 def _is_due(seen: Sighting) -> bool:
     """Whether going without a copy has cost as much as making one, and it would be kept."""
-    buffer, size = seen.buffer, seen.owner.nbytes
+    buffer, size, card = seen.buffer, seen.owner.nbytes, startup.start().card
     has_paid = buffer.sealed or buffer.seconds_lost >= _upload_seconds(size)
-    return has_paid and seen.is_proven and sharing.has_room_to_keep(startup.start().card, size)
+    return has_paid and sharing.has_room_to_keep(card, size) and residency.can_be_proven(seen, card)
 
 
 def _upload_seconds(size: float) -> float:

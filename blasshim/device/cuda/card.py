@@ -3,7 +3,7 @@
 import ctypes
 import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import cupy
@@ -11,6 +11,7 @@ import numpy as np
 from cupy.cuda import nvtx, runtime
 
 from blasshim import settings
+from blasshim.device.cuda import pins
 from blasshim.device.cuda.fourier import Fourier
 from blasshim.device.cuda.reductions import Reductions
 from blasshim.device.cuda.solver import Solver
@@ -100,9 +101,9 @@ class CudaCard:
                 self._idle.append(session)
             self._pool.free_all_blocks()
 
-    def has_pinned(self, addresses: Iterable[int]) -> bool:
+    def may_have_pinned(self, address: int, size: int) -> bool:
         with cupy.cuda.Device(self._index):
-            return any(runtime.pointerGetAttributes(address).type for address in addresses)
+            return pins.may_overlap(address, size)
 
     def is_out_of_memory(self, error: Exception) -> bool:
         # The libraries report a failed allocation at handle creation as "not initialized".
