@@ -23,4 +23,13 @@ __all__ = [
     "set_crossover",
 ]
 
+
+def load_ipython_extension(shell: object) -> None:
+    """For `%load_ext blasshim`."""
+    from blasshim import notebook
+
+    enable()
+    notebook.register(shell)
+
+
 enable()

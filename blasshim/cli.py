@@ -9,6 +9,23 @@ from pathlib import Path
 
 from blasshim import api, settings
 
+_RUN_USAGE = "blasshim run [options] (SCRIPT | -m MODULE | -c CODE) [ARGUMENT ...]"
+_RUN_OPTIONS_WITH_VALUES = ("--profile-json", "--what-if")
+
+
+def _run(options: argparse.Namespace) -> int:
+    from blasshim.running import launch
+    from blasshim.running.plan import Plan
+
+    what_if, json_file = options.what_if, options.profile_json
+    if what_if is not None:
+        what_if = launch.checked_calibration(what_if)
+    if json_file is not None:
+        json_file = launch.checked_output(json_file, what_if)
+    if not options.program:
+        raise ValueError(f"name a program to run: {_RUN_USAGE}")
+    launch.launch(Plan(options.profile, json_file, what_if, options.verify), options.program)
+
 
 def _calibrate(options: argparse.Namespace) -> int:
     from rich.console import Console
@@ -41,6 +58,25 @@ def _parser() -> argparse.ArgumentParser:
         "blasshim", description="Run NumPy's and SciPy's large calls on the GPU."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    run = commands.add_parser(
+        "run",
+        help="run a program as python would, with blasshim on",
+        usage=_RUN_USAGE,
+        description="Run a program as python would, with blasshim on. Reports go to stderr.",
+        allow_abbrev=False,
+    )
+    run.add_argument("--profile", action="store_true", help="show what ran where, and why")
+    run.add_argument("--profile-json", metavar="FILE", help="save the profile and the reports")
+    either = run.add_mutually_exclusive_group()
+    either.add_argument(
+        "--what-if",
+        metavar="h100|FILE",
+        help="stay on the CPU, and predict the run's time with an H100 or a calibration file's GPU",
+    )
+    either.add_argument(
+        "--verify", action="store_true", help="compare each offloaded call with the CPU's result"
+    )
+    run.set_defaults(command=_run)
     calibrate = commands.add_parser("calibrate", help="measure this machine's crossovers")
     calibrate.add_argument("--json", action="store_true", help="print the data as JSON")
     calibrate.add_argument("--plot", metavar="FILE", help="draw the CPU's and the GPU's curves")
@@ -52,8 +88,22 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _program_start(arguments: Sequence[str]) -> int:
+    """Where the part for `python` begins. argparse would take options and `--` out of it."""
+    position = 1 if arguments and arguments[0] == "run" else len(arguments)
+    while position < len(arguments):
+        word = arguments[position]
+        if not word.startswith("-") or word in ("-", "--") or word.startswith(("-m", "-c")):
+            break
+        position += 2 if word in _RUN_OPTIONS_WITH_VALUES else 1
+    return position
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    start = _program_start(arguments)
+    options = _parser().parse_args(arguments[:start])
+    options.program = arguments[start:]
     try:
         return int(options.command(options))
     except (OSError, RuntimeError, ValueError) as error:

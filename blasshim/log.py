@@ -8,6 +8,8 @@ from blasshim import settings
 if TYPE_CHECKING:
     from logging import Logger
 
+DEBUG, INFO = 10, 20
+
 
 @cache
 def logger() -> "Logger":

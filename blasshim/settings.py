@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
@@ -14,7 +15,9 @@ _MODES = {
     **dict.fromkeys(("1", "on", "true", "yes"), "on"),
     "force": "force",
 }
-_LEVELS = {"debug": 10, "info": 20, "warning": 30, "warn": 30, "error": 40}
+_LEVELS = {"debug": 10, "info": 20, "warning": 30, "warn": 30, "error": 40, "critical": 50}
+_LEVELS |= {word: {"off": 50, "on": 20}[mode] for word, mode in _MODES.items() if mode != "force"}
+_reported: set[tuple[str, str]] = set()
 
 
 def _read(variable: str, parse: Callable[[str], T], default: T, valid: str) -> T:
@@ -23,13 +26,21 @@ def _read(variable: str, parse: Callable[[str], T], default: T, valid: str) -> T
         return default
     try:
         return parse(typed.strip().lower())
-    except (KeyError, ValueError):
-        complain(f"ignoring {variable}={typed!r}: use {valid}")
+    except (KeyError, OverflowError, ValueError):
+        if (variable, typed) not in _reported:
+            _reported.add((variable, typed))
+            complain(f"ignoring {variable}={typed!r}: use {valid}")
         return default
 
 
+def tell(text: str) -> None:
+    """On stderr. A program that has none, or has closed it, goes on undisturbed."""
+    with suppress(AttributeError, OSError, ValueError):
+        sys.stderr.write(f"{text}\n")
+
+
 def complain(message: str) -> None:
-    print(f"blasshim: {message}", file=sys.stderr)
+    tell(f"blasshim: {message}")
 
 
 @cache
@@ -41,7 +52,7 @@ def mode() -> str:
 
 @cache
 def log_level() -> int | None:
-    return _read("BLASSHIM_LOG", _LEVELS.__getitem__, None, "debug, info, warning or error")
+    return _read("BLASSHIM_LOG", _LEVELS.__getitem__, None, "debug, info, warning, error or off")
 
 
 @cache
@@ -67,6 +78,13 @@ def memory_limit(total: int) -> int:
         return min(total, int(float(number) * unit))
 
     return _read("BLASSHIM_MEMORY", parse, total // 2, "a share or a size, such as 50% or 8GiB")
+
+
+def report_bad_values() -> None:
+    """Of the variables that are otherwise read only once they matter."""
+    log_level()
+    device_index()
+    memory_limit(1)
 
 
 def calibration_file() -> str | None:

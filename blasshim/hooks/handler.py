@@ -1,36 +1,33 @@
 """Takes a call from the gate to its route, and records what became of it."""
 
-import logging
-import threading
 from collections.abc import Callable
 from functools import partial
-from time import perf_counter
 from typing import Any
-
-import numpy as np
 
 from blasshim._gate import Fallback
 from blasshim.device import startup
 from blasshim.device.transfer import copy_on_host
-from blasshim.hooks import caller
 from blasshim.hooks.call import Call
+from blasshim.hooks.recorder import Recorder
 from blasshim.hooks.registry import Hook
 from blasshim.hooks.rehearsal import rehearse
 from blasshim.log import logger
 from blasshim.ops.execution import Outcome, Reuse
-from blasshim.routing import decision, forcing, machine, model, record, recovery
+from blasshim.ops.job import Decline, Job
+from blasshim.routing import decision, forcing, record, recovery
+from blasshim.routing.calibration import Load
+from blasshim.routing.record import Record
 
 _NOT_OURS = Fallback()
 _NO_GPU = Fallback(decision.LONGEST_SNOOZE, exclusive=True)
 
 
-class _Published(threading.local):
-    count = 0
-
-
-_published = _Published()
-
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+simulator: Callable[[Job, Load, Reuse], Callable[[Record], Record]] | None = None
+"""Takes the GPU's place under `--what-if`, and gives what completes the CPU's record."""
+verifier: Callable[[Hook, Job, Arguments, Callable[[], Any]], Any] | None = None
+"""Finishes each offloaded call under `--verify`."""
 
 
 def handle(
@@ -39,44 +36,34 @@ def handle(
     """A Fallback for the CPU, or a callable that gives the GPU's result and warning."""
     if not is_large and forcing.forced_route() != "gpu":
         return _NOT_OURS
-    is_recorded = bool(record.listeners) or logger().isEnabledFor(logging.INFO)
-    if not is_recorded and startup.failure():
+    recorder = Recorder(hook, args, kwargs) if record.is_wanted() else None
+    if recorder is None and startup.failure():
         return _NO_GPU
-    started, load, snooze = perf_counter(), None, 0
-
-    earlier = _published.count
-
-    def report(reason: str) -> None:
-        if _published.count == earlier:  # else its inner calls tell the story
-            _publish(_record(hook, (args, kwargs), "cpu", reason, perf_counter() - started))
-
+    load, snooze, amend = None, 0, None
     try:
         call = hook.describe(*args, **kwargs)
         load = decision.load_of(call.job, hook.library)
         route = decision.choose(hook.op, call.job, load, call.threads)
         reason, snooze = route.reason, route.snooze
-        if route.is_gpu:
+        if route.is_gpu and simulator:
+            amend = simulator(call.job, load, route.reuse)
+        elif route.is_gpu:
             snooze = decision.note_attempt(call.job, load)
             finish, outcome = _on_gpu(hook, call, (args, kwargs), route.reuse)
             decision.note_success(load)
-            if is_recorded:
-                entry = _record(hook, (args, kwargs), "gpu", reason, perf_counter() - started)
-                on_cpu, _ = model.current().seconds(load, call.threads or machine.blas_threads())
-                _publish(
-                    entry._replace(
-                        uploaded=outcome.uploaded,
-                        downloaded=outcome.downloaded,
-                        saved=on_cpu - entry.seconds,
-                    )
-                )
-            return finish
+            if recorder:
+                recorder.ran_on_gpu(reason, outcome, load, call.threads)
+            return partial(verifier, hook, call.job, (args, kwargs), finish) if verifier else finish
     except Exception as error:
         reason = recovery.describe(error)
-    if is_recorded or forcing.is_forced_anywhere():
+        if recorder and not isinstance(error, Decline | startup.Unavailable):
+            logger().debug("%s is left to the CPU after this error:", hook.label, exc_info=error)
+    if recorder or forcing.is_forced_anywhere():
         snooze = 0
     # A call that no reader understood may still make inner calls that one does.
     exclusive = load is not None
-    return Fallback(snooze, exclusive, partial(report, reason) if is_recorded else None)
+    done = partial(recorder.ran_on_cpu, reason, amend) if recorder else None
+    return Fallback(snooze, exclusive, done)
 
 
 def _on_gpu(
@@ -104,25 +91,3 @@ def _on_gpu(
         return rehearsal.assemble(values)
 
     return finish, outcome
-
-
-def _record(
-    hook: Hook, arguments: Arguments, route: str, reason: str, seconds: float
-) -> record.Record:
-    values = [*arguments[0], *(value for name, value in arguments[1].items() if name != "out")]
-    firsts = (value[0] if type(value) is tuple and value else value for value in values)
-    arrays = [value for value in firsts if isinstance(value, np.ndarray) and value.ndim]
-    dtype = max(arrays, key=lambda array: array.size).dtype.name if arrays else ""
-    shapes = tuple(array.shape for array in arrays)
-    return record.Record(
-        hook.op, hook.label, shapes, dtype, route, reason, seconds, source=caller.source()
-    )
-
-
-def _publish(entry: record.Record) -> None:
-    _published.count += 1
-    line = "%s(%s) %s ran on the %s in %.3g ms: %s"
-    facts = (entry.function, entry.operands, entry.dtype, entry.route.upper())
-    logger().info(line, *facts, entry.seconds * 1e3, entry.reason)
-    for listener in record.listeners[:]:
-        listener(entry)

@@ -81,13 +81,25 @@ def _trial(hook: Any, dtype: np.dtype) -> Trial:
     return Trial(hook, Maker(LARGE, dtype))
 
 
+def _size(trial: Trial, model: CostModel, threads: int) -> int | None:
+    first = trial.crossover(model, threads)
+    return None if first is None else round(size_of(first.load().work))
+
+
+def by_operation(model: CostModel, threads: int) -> dict[str, int | None]:
+    """In float64, for each operation's first function: NumPy's, if it has one."""
+    firsts: dict[str, Trial] = {}
+    for hook in sorted(timing.timed_hooks(), key=lambda hook: hook.library):
+        firsts.setdefault(hook.op, _trial(hook, np.dtype("float64")))
+    return {op: _size(trial, model, threads) for op, trial in firsts.items()}
+
+
 def crossovers(model: CostModel) -> Crossovers:
     rows = []
     for hook in timing.timed_hooks():
         for dtype in timing.DTYPES:
             trial = _trial(hook, dtype)
-            first = trial.crossover(model, model.rates.threads)
             cpu, gpu = trial.predicted(model, model.rates.threads)
-            size = None if first is None else round(size_of(first.load().work))
+            size = _size(trial, model, model.rates.threads)
             rows.append(Crossover(hook.op, hook.label, dtype.name, size, round(cpu / gpu, 2)))
     return Crossovers(rows, model)

@@ -1,23 +1,31 @@
 """What works on this machine, and the command that mends what does not."""
 
+import os
 import re
 import shlex
 import sys
 from contextlib import suppress
+from math import inf
 from pathlib import Path
+from textwrap import indent, wrap
 from typing import Any
 
 import numpy as np
 
-from blasshim import _gate
+from blasshim import _gate, settings
 from blasshim.device import startup, watch
 from blasshim.hooks import install_everything
 from blasshim.hooks.registry import hooks
+from blasshim.report import crossovers
 from blasshim.report.profile import profile
 from blasshim.report.tables import byte_count
-from blasshim.routing import forcing, machine, store
+from blasshim.routing import calibration, forcing, machine, overrides, store
+from blasshim.routing.costs import CostModel
 
 _FIRST_CUDA_13_DRIVER = 580
+_CUPYS = ("cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")
+_TESTED_VERSIONS = ("numpy>=2.0,<2.6", "scipy>=1.17,<1.19")
+_LINE, _MARGIN = 80, 21
 
 
 def driver_version() -> str | None:
@@ -27,17 +35,36 @@ def driver_version() -> str | None:
     return None
 
 
-def cuda_major() -> int:
+def _fitting_cupys() -> list[str]:
+    """The builds that may work with this driver, with the best choice first."""
     version = driver_version()
-    return 13 if version and int(version.partition(".")[0]) >= _FIRST_CUDA_13_DRIVER else 12
+    if version is None:
+        return ["cupy-cuda12x", "cupy-cuda13x"]
+    is_new = int(version.partition(".")[0]) >= _FIRST_CUDA_13_DRIVER
+    return ["cupy-cuda13x", "cupy-cuda12x"] if is_new else ["cupy-cuda12x"]
+
+
+def _python(*arguments: str) -> str:
+    return shlex.join([sys.executable, "-m", *arguments])
+
+
+def _install_command() -> str:
+    """Two builds of CuPy in one environment break each other, so any other goes first."""
+    installed = [name for name in _CUPYS if machine.package_version(name) != "none"]
+    wanted = min(_fitting_cupys(), key=lambda name: name not in installed)
+    others = [name for name in installed if name != wanted]
+    install = _python("pip", "install", f"{wanted}[ctk]>=14.2", "nvmath-python>=1.1")
+    return f"{_python('pip', 'uninstall', '-y', *others)} && {install}" if others else install
 
 
 def remedy() -> str:
-    packages = f'"cupy-cuda{cuda_major()}x[ctk]" nvmath-python'
-    command = f"{shlex.quote(sys.executable)} -m pip install {packages}"
     if not startup.has_driver():
-        return f"It takes an NVIDIA GPU with its driver, and then: {command}"
-    return f"To install what the GPU needs, run: {command}"
+        return f"It takes an NVIDIA GPU with its driver, and then: {_install_command()}"
+    advice = f"To install what the GPU needs, run: {_install_command()}"
+    choices = [name for name in ("CUDA_VISIBLE_DEVICES", "BLASSHIM_DEVICE") if name in os.environ]
+    if choices and not startup.missing_part():
+        return f"To try the first GPU, run: unset {' '.join(choices)}\n{advice}"
+    return advice
 
 
 def start_on_request() -> startup.Device:
@@ -62,20 +89,33 @@ def _self_test() -> str:
     return "passed"
 
 
-def _calibration() -> str:
+def _calibration(has_gpu: bool) -> dict[str, Any]:
+    """What routes follow, and the crossovers that come of it."""
+    stored, command = None, _python("blasshim", "calibrate")
     try:
         stored = store.load()
+        state = "none yet, so the shipped H100's stands in"
     except ValueError as error:
-        return str(error)
-    if stored is not None and stored.samples:
-        return f"{len(stored.samples)} timings in {store.path()}"
-    state = "none yet" if stored is None else f"a quick probe in {store.path()}"
-    return f"{state}; for a full one, run: blasshim calibrate"
+        state, path = str(error), str(store.path())
+        command = f"{shlex.join(['mv', '--backup=numbered', path, f'{path}.old'])} && {command}"
+    if stored is not None:
+        amount = f"{len(stored.samples)} timings" if stored.samples else "a quick probe"
+        state = f"{amount} in {store.path()}"
+    report: dict[str, Any] = {"calibration": state}
+    if has_gpu and not (stored and stored.samples):
+        report["calibration_remedy"] = f"For a full one, run: {command}"
+    costs = CostModel(stored or calibration.reference()._replace(samples=()))
+    sizes = crossovers.by_operation(costs, machine.blas_threads())
+    sizes |= {op: None if n == inf else round(n) for op, n in overrides.crossovers().items()}
+    return report | {"crossovers": sizes}
 
 
 def diagnose() -> dict[str, Any]:
     """Starts the GPU if it can."""
     report: dict[str, Any] = {"enabled": _gate.is_enabled(), "gpu": None}
+    if not report["enabled"]:
+        report["enabled_remedy"] = "To turn it on, run: unset BLASSHIM"
+    settings.report_bad_values()
     try:
         card = start_on_request().card
         report["gpu"] = f"{card.name}, using at most {byte_count(card.memory_limit)}"
@@ -93,17 +133,28 @@ def diagnose() -> dict[str, Any]:
         "hooks_not_installed": {name: hook.problem for name, hook in hooks.items() if hook.problem},
         "residency": f"only through resident(): {untracked}" if untracked else "automatic",
     }
+    if report["hooks_not_installed"]:
+        command = _python("pip", "install", *_TESTED_VERSIONS)
+        report["hooks_remedy"] = f"For versions whose hooks all take, run: {command}"
+    report |= _calibration(has_gpu=bool(report["gpu"]))
     if report["gpu"] and report["enabled"]:
-        report |= {"calibration": _calibration(), "self_test": _self_test()}
+        report["self_test"] = _self_test()
     return report
 
 
-def as_text(report: dict[str, Any]) -> str:
-    def shown(value: Any) -> str:
-        if isinstance(value, dict):
-            return "; ".join(f"{name} ({why})" for name, why in value.items()) or "none"
-        return (
-            {True: "yes", False: "no"}[value] if isinstance(value, bool) else str(value or "none")
-        )
+def _shown(key: str, value: Any) -> str:
+    if key == "crossovers":
+        sizes = (f"{op}={'never' if size is None else size}" for op, size in value.items())
+        lines = wrap(", ".join(sizes), _LINE - _MARGIN)
+        return "\n".join([*lines, "(in float64: a square's side, or a transform's points)"])
+    if isinstance(value, dict):
+        return "\n".join(f"{name} ({why})" for name, why in value.items()) or "none"
+    return {True: "yes", False: "no"}[value] if isinstance(value, bool) else str(value or "none")
 
-    return "\n".join(f"{key.replace('_', ' '):20} {shown(value)}" for key, value in report.items())
+
+def as_text(report: dict[str, Any]) -> str:
+    """Commands are not wrapped, so that they can be copied."""
+    return "\n".join(
+        key.replace("_", " ").ljust(_MARGIN) + indent(_shown(key, value), " " * _MARGIN).lstrip()
+        for key, value in report.items()
+    )

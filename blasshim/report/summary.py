@@ -16,8 +16,12 @@ MOST_ROWS = 1000
 _MOST_LINES_SHOWN = 20
 _OTHER_LINES, _OTHER_REASONS = Source("(other lines)"), "(other reasons)"
 
-# Shared by all summaries, which keeps them picklable and a forked child free of a held lock.
+# Shared by all reports, which keeps them picklable and a forked child free of a held lock.
 _lock = threading.RLock()
+
+
+def lock() -> "threading.RLock":
+    return _lock
 
 
 class Totals(NamedTuple):
@@ -69,7 +73,7 @@ def _count(rows: _Rows, key: _Key, more: Totals) -> None:
 
 
 def _slowest_first(rows: _Rows) -> list[tuple[_Key, Totals]]:
-    with _lock:
+    with lock():
         return sorted(rows.items(), key=lambda row: -row[1].seconds)
 
 
@@ -93,19 +97,19 @@ class Summary:
 
     def add(self, call: Record) -> None:
         key, totals = _Key(call.op, call.route, _kind_of(call.reason)), Totals.of(call)
-        with _lock:
+        with lock():
             _count(self._by_operation, key, totals)
             _count(self._by_line, key._replace(source=call.source), totals)
 
     def merge(self, other: "Summary") -> None:
-        with _lock:
+        with lock():
             for name, rows in other.__getstate__().items():
                 for key, totals in rows.items():
                     _count(getattr(self, name), key, totals)
 
     def __getstate__(self) -> dict[str, _Rows]:
         """A copy, since other threads may go on adding."""
-        with _lock:
+        with lock():
             return {name: dict(rows) for name, rows in vars(self).items()}
 
     def totals(self, route: str | None = None) -> Totals:

@@ -1,9 +1,12 @@
 """Tables as plain text and as HTML."""
 
 from collections.abc import Iterable, Sequence
+from html import escape
+from shutil import get_terminal_size
+from textwrap import fill, wrap
 from typing import NamedTuple
 
-_NARROWEST_PROSE = 24
+_NARROWEST_PROSE = 17
 
 
 class Table(NamedTuple):
@@ -16,8 +19,6 @@ class Table(NamedTuple):
 
     def text(self, width: int | None = None) -> str:
         """Within `width`, the last column wraps, or moves below its row if there is no room."""
-        from textwrap import wrap
-
         grid = [self.header, *(row for row in self.rows if not isinstance(row, str))]
         widths = [max(map(len, column)) for column in zip(*grid)]
         width = width or 10_000
@@ -45,8 +46,6 @@ class Table(NamedTuple):
         return "\n".join(lines)
 
     def html(self) -> str:
-        from html import escape
-
         def cells(tag: str, row: Sequence[str] | str) -> str:
             if isinstance(row, str):
                 span = f'colspan="{len(self.header)}" style="text-align: left"'
@@ -71,9 +70,6 @@ def text_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequ
 
 def page_text(*parts: Table | str) -> str:
     """Tables and paragraphs, fitted to the terminal."""
-    from shutil import get_terminal_size
-    from textwrap import fill
-
     width = get_terminal_size(fallback=(120, 0)).columns
     return "\n\n".join(
         part.text(width) if isinstance(part, Table) else fill(part, width) for part in parts
@@ -81,8 +77,6 @@ def page_text(*parts: Table | str) -> str:
 
 
 def page_html(*parts: Table | str) -> str:
-    from html import escape
-
     return "\n".join(
         part.html() if isinstance(part, Table) else f"<p>{escape(part)}</p>" for part in parts
     )

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from blasshim import log
+
 
 class Source(NamedTuple):
     """The line of the program that a call came from."""
@@ -36,3 +38,8 @@ class Record(NamedTuple):
 
 
 listeners: list[Callable[[Record], None]] = []
+
+
+def is_wanted() -> bool:
+    """By a listener or by the log."""
+    return bool(listeners) or log.logger().isEnabledFor(log.INFO)

@@ -1,0 +1,1 @@
+"""`blasshim run`: starts a program, observes it and reports when it ends."""

@@ -1,0 +1,92 @@
+"""For `--verify`: repeats each offloaded call on the CPU, unseen by the program."""
+
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from inspect import signature
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from blasshim.hooks import caller, handler
+from blasshim.hooks.handler import Arguments
+from blasshim.hooks.registry import Hook
+from blasshim.ops.job import Job
+from blasshim.report.verification import Finding, Verification
+from blasshim.routing import recovery
+from blasshim.running import differences
+
+
+def install(verification: Verification) -> None:
+    handler.verifier = partial(_finish_and_compare, verification)
+
+
+class _ThisThread:
+    """Stands where a warning filter has its pattern."""
+
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+
+    def match(self, message: str) -> bool:
+        return threading.get_ident() == self._thread
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """`catch_warnings` would silence other threads, and let once-only warnings show again."""
+    filters: Any = warnings.filters
+    ignore = ("ignore", _ThisThread(), Warning, None, 0)
+    filters.insert(0, ignore)
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        with suppress(ValueError):  # another thread has reset the filters
+            filters.remove(ignore)
+
+
+def _copied(value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(map(_copied, value))
+    return value.copy("K") if isinstance(value, np.ndarray) else value
+
+
+def _options(hook: Hook, arguments: Arguments) -> dict[str, Any]:
+    """The call's arguments by name."""
+    bound = signature(hook.read).bind(*arguments[0], **arguments[1])
+    bound.apply_defaults()
+    return bound.arguments | bound.kwargs
+
+
+def _finish_and_compare(
+    verification: Verification,
+    hook: Hook,
+    job: Job,
+    arguments: Arguments,
+    finish: Callable[[], Any],
+) -> Any:
+    """The CPU goes first and works on copies, since finishing may overwrite the operands."""
+
+    def note(difference: float, measure: str) -> None:
+        inexact = [operand.dtype for operand in job.operands if operand.dtype.kind in "fc"]
+        dtype = np.result_type(*inexact or [job.dtype]).name
+        verification.add(hook.op, dtype, Finding(difference, measure, caller.source()))
+
+    try:
+        with _silenced():
+            kwargs = {name: _copied(value) for name, value in arguments[1].items()}
+            expected = hook.target(*_copied(arguments[0]), **kwargs)
+            compare = differences.comparison(job, _options(hook, arguments), expected)
+    except Exception as error:
+        note(inf, f"the CPU's run failed: {recovery.describe(error)}")
+        return finish()
+    result = finish()
+    try:
+        with _silenced():
+            note(*compare(result))
+    except Exception as error:
+        note(inf, f"the results cannot be compared: {recovery.describe(error)}")
+    return result
