@@ -1,7 +1,9 @@
 """The docs' examples run, and their generated table is current."""
 
+import json
 import re
 import runpy
+import shlex
 
 import numpy as np
 import pytest
@@ -18,6 +20,21 @@ def test_examples_run_and_links_lead_somewhere(page):
         assert programs.run(example).stderr == ""
     for target in re.findall(r"\]\(([^)#]+)", text):
         assert (page.parent / target).exists()
+
+
+def test_the_commands_of_the_profiling_page_run(tmp_path, monkeypatch):
+    text = (programs.ROOT / "docs" / "profiling.md").read_text()
+    program, name = re.search(r"```python\n(# (\S+)\n.*?)```", text, re.DOTALL).groups()
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / name).write_text(program)
+    blocks = re.findall(r"```console\n\$ (.*?)\n(.*?)```", text, re.DOTALL)
+    assert blocks
+    for command, shown in blocks:
+        printed = programs.python("-m", *shlex.split(command)).stderr
+        # Figures and routes depend on the machine, but the headings do not.
+        for heading in re.findall(rf"^(?:By |{name}:).*", shown, re.MULTILINE):
+            assert heading in printed
+    assert all(f"`{key}`" in text for key in json.loads((tmp_path / "fit.json").read_text()))
 
 
 @pytest.mark.skipif(not hasattr(np, "matvec"), reason="the table lists NumPy 2.2's functions too")

@@ -1,6 +1,7 @@
 """The variables, the switches, the forced routes and the profile."""
 
 import asyncio
+import io
 import sysconfig
 import threading
 from pathlib import Path
@@ -127,6 +128,53 @@ def test_a_bad_memory_limit_is_reported_and_ignored(typed, monkeypatch, capsys):
 def test_the_log_has_a_line_for_each_call():
     done = programs.run_with_device("np.eye(3) @ np.eye(3)", BLASSHIM="force", BLASSHIM_LOG="Info")
     assert done.stdout == "" and "numpy.matmul(3x3, 3x3) float64 ran on the GPU" in done.stderr
+
+
+def test_the_debug_log_has_the_setup_the_line_and_the_traceback_of_a_swallowed_error():
+    program = """
+        from blasshim.hooks import handler
+        handler.rehearse = lambda *arguments: 1 / 0
+        np.eye(3) @ np.eye(3)
+    """
+    done = programs.run_with_device(program, BLASSHIM="force", BLASSHIM_LOG=" DEBUG")
+    assert done.stdout == ""
+    for part in ("calibration file: /", "BLAS threads: ", "Traceback", "[<string>:6, 0 bytes up"):
+        assert part in done.stderr
+
+
+def test_the_programs_own_logging_gets_the_lines(caplog):
+    with caplog.at_level("INFO", "blasshim"), blasshim.gpu():
+        SMALL @ SMALL
+    assert [entry.name for entry in caplog.records] == ["blasshim"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "level"), [("On", 20), (" 1", 20), ("WARN", 30), ("off", 50), ("", None)]
+)
+def test_log_levels_as_people_type_them(typed, level, monkeypatch):
+    monkeypatch.setenv("BLASSHIM_LOG", typed)
+    assert settings.log_level.__wrapped__() == level
+
+
+@pytest.mark.parametrize("stream", [None, io.TextIOBase()], ids=["none", "unwritable"])
+def test_a_message_without_a_stderr_goes_nowhere(stream, monkeypatch, capsys):
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.stderr", stream)
+        settings.complain("anything")
+    assert capsys.readouterr() == ("", "")
+
+
+def test_each_bad_value_gives_one_message_and_the_program_runs():
+    bad = {f"BLASSHIM_{name}": "what?" for name in ("LOG", "DEVICE", "MEMORY", "CROSSOVER")}
+    program = """
+        for _ in range(2):
+            blasshim.settings.report_bad_values()
+            print((np.eye(3) @ np.eye(3)).trace())
+    """
+    done = programs.run_with_device(program, BLASSHIM="force", **bad)
+    assert done.stdout == "3.0\n3.0\n"
+    starts = [line.partition(": use ")[0] for line in done.stderr.splitlines()]
+    assert starts == [f"blasshim: ignoring {name}='what?'" for name in bad]
 
 
 WITHOUT_A_GPU = """

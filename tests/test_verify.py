@@ -56,17 +56,29 @@ def test_one_wrong_entry_is_found(name, position, findings, monkeypatch):
     assert max(row["difference"] for row in findings()) > 1e-4
 
 
-def test_a_warning_is_given_as_often_as_without(findings):
-    a = np.array([[1, 1], [1, 1 + 4e-16]])
+def test_a_warning_is_given_as_often_and_at_the_same_line_as_without(findings):
+    ill_conditioned = np.eye(56) - np.triu(np.ones((56, 56)), 1)
     with warnings.catch_warnings(record=True) as caught, blasshim.gpu():
         warnings.simplefilter("default")
         filters = list(warnings.filters)
         for _ in range(3):
             np.linalg.det(1e10 * np.eye(40))
-        scipy.linalg.solve(a, a[0], assume_a="gen")
+            scipy.linalg.inv(ill_conditioned)
         assert warnings.filters == filters
     assert [w.category for w in caught] == [RuntimeWarning, scipy.linalg.LinAlgWarning]
-    assert findings()[0]["calls"] == 3
+    assert caught[1].filename == __file__
+    assert [row["calls"] for row in findings()] == [3, 3]
+
+
+def test_a_call_that_fails_only_on_the_cpu_is_reported_and_goes_on(findings, monkeypatch):
+    def no_room(value):
+        raise MemoryError("no room for a copy")
+
+    monkeypatch.setattr(verifying, "_copied", no_room)
+    with blasshim.gpu():
+        assert (np.eye(3) @ np.eye(3)).trace() == 3
+    (row,) = findings()
+    assert row["difference"] is None and "no room" in row["measure"]
 
 
 def test_the_command_shows_a_wrong_device(tmp_path):

@@ -26,8 +26,8 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 simulator: Callable[[Job, Load, Reuse], Callable[[Record], Record]] | None = None
 """Takes the GPU's place under `--what-if`, and gives what completes the CPU's record."""
-verifier: Callable[[Hook, Job, Arguments, Callable[[], Any]], Any] | None = None
-"""Finishes each offloaded call under `--verify`."""
+verifier: Callable[[Hook, Job, Arguments], Callable[[Any], None]] | None = None
+"""Under `--verify`, sees an offloaded call's intact operands, and gives what checks its result."""
 
 
 def handle(
@@ -53,7 +53,7 @@ def handle(
             decision.note_success(load)
             if recorder:
                 recorder.ran_on_gpu(reason, outcome, load, call.threads)
-            return partial(verifier, hook, call.job, (args, kwargs), finish) if verifier else finish
+            return finish
     except Exception as error:
         reason = recovery.describe(error)
         if recorder and not isinstance(error, Decline | startup.Unavailable):
@@ -80,6 +80,7 @@ def _on_gpu(
     homes[0] = homes[0] if call.out is None else call.out
 
     def finish() -> Any:
+        check = verifier(hook, call.job, arguments) if verifier else None
         # Nothing of the caller's has been written until here, and nothing falls back from here.
         rehearsal.spoil()
         for position, home in enumerate(homes):
@@ -88,6 +89,9 @@ def _on_gpu(
                 values[position] = home
         if notice is not None:
             notice()
-        return rehearsal.assemble(values)
+        result = rehearsal.assemble(values)
+        if check is not None:
+            check(result)
+        return result
 
     return finish, outcome

@@ -22,7 +22,7 @@ class Prediction:
     def __init__(self, calibration_file: str, summary: Summary) -> None:
         self.calibration_file, self._summary = calibration_file, summary
         machine = json.loads(Path(calibration_file).read_bytes())["machine"]
-        self._gpu, self._start_seconds = str(dict(machine).get("gpu", "that GPU")), 0.0
+        self._gpu, self._start_seconds = str(dict(machine).get("gpu") or "that GPU"), 0.0
 
     def note_start(self) -> None:
         from blasshim.routing.costs import START_SECONDS

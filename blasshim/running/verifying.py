@@ -21,7 +21,7 @@ from blasshim.running import differences
 
 
 def install(verification: Verification) -> None:
-    handler.verifier = partial(_finish_and_compare, verification)
+    handler.verifier = partial(_run_on_cpu, verification)
 
 
 class _ThisThread:
@@ -61,14 +61,10 @@ def _options(hook: Hook, arguments: Arguments) -> dict[str, Any]:
     return bound.arguments | bound.kwargs
 
 
-def _finish_and_compare(
-    verification: Verification,
-    hook: Hook,
-    job: Job,
-    arguments: Arguments,
-    finish: Callable[[], Any],
-) -> Any:
-    """The CPU goes first and works on copies, since finishing may overwrite the operands."""
+def _run_on_cpu(
+    verification: Verification, hook: Hook, job: Job, arguments: Arguments
+) -> Callable[[Any], None]:
+    """On copies, since the call may overwrite its operands. Gives the check of the GPU's result."""
 
     def note(difference: float, measure: str) -> None:
         inexact = [operand.dtype for operand in job.operands if operand.dtype.kind in "fc"]
@@ -81,12 +77,14 @@ def _finish_and_compare(
             expected = hook.target(*_copied(arguments[0]), **kwargs)
             compare = differences.comparison(job, _options(hook, arguments), expected)
     except Exception as error:
-        note(inf, f"the CPU's run failed: {recovery.describe(error)}")
-        return finish()
-    result = finish()
-    try:
-        with _silenced():
-            note(*compare(result))
-    except Exception as error:
-        note(inf, f"the results cannot be compared: {recovery.describe(error)}")
-    return result
+        reason = recovery.describe(error)
+        return lambda result: note(inf, f"the CPU's run failed: {reason}")
+
+    def check(result: Any) -> None:
+        try:
+            with _silenced():
+                note(*compare(result))
+        except Exception as error:
+            note(inf, f"the results cannot be compared: {recovery.describe(error)}")
+
+    return check
