@@ -4,6 +4,10 @@ import ast
 from functools import partial, update_wrapper
 from typing import Any
 
+from IPython.core.error import UsageError
+from IPython.core.magic import output_can_be_silenced
+from IPython.display import display
+
 from blasshim.report.profile import listening
 from blasshim.report.summary import Summary
 from blasshim.routing.record import Record
@@ -17,16 +21,16 @@ def register(shell: Any) -> None:
     )
 
 
+@output_can_be_silenced
 def _profile(shell: Any, line: str, cell: str) -> Any:
     """Run the cell, and show which of its large calls ran on the GPU, and why."""
-    from IPython.core.error import UsageError
-    from IPython.display import display
-
     __tracebackhide__ = True
     if line.strip():
         raise UsageError(f"%%{_MAGIC} takes no arguments, but got {line.strip()!r}")
-    code = "\n" + shell.transform_cell(cell)  # the magic was the first line
-    file, summary = shell.compile.cache(code, shell.execution_count), Summary()
+    # Line numbers count the magic and the leading blank lines, which IPython drops.
+    blanks = cell.removesuffix(cell.lstrip()).count("\n")
+    code = "\n" * (1 + blanks) + shell.transform_cell(cell)
+    file, summary = shell.compile.cache(code, shell.displayhook.prompt_count), Summary()
 
     def add(call: Record) -> None:
         label = shell.compile.format_code_name(call.source.file) or [call.source.file]
