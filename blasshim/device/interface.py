@@ -12,6 +12,9 @@ import numpy as np
 
 DeviceArray: TypeAlias = Any
 
+EIG_STACK_SIDE = 256
+"""Up to this side, `geev` takes a stack in one call, which must be in double precision."""
+
 
 class Gpu(Protocol):
     """A stream and its library handles, used by one thread at a time."""
@@ -44,7 +47,8 @@ class Gpu(Protocol):
         "total_sum" and "total_product" keep the dtype.
         """
 
-    def matmul(self, a: DeviceArray, b: DeviceArray) -> DeviceArray: ...
+    def matmul(self, a: DeviceArray, b: DeviceArray, total: DeviceArray = None) -> DeviceArray:
+        """Added to `total` in place, if that earlier product is given."""
 
     def trsm(
         self, t: DeviceArray, b: DeviceArray, *, lower: bool, unit: bool = False
@@ -73,7 +77,7 @@ class Gpu(Protocol):
         """The lower triangle's ascending eigenvalues, its vectors if asked for, and info."""
 
     def geev(self, a: DeviceArray, vectors: bool) -> tuple[DeviceArray, DeviceArray, DeviceArray]:
-        """Complex eigenvalues, right vectors packed as by LAPACK, and info; one by one."""
+        """Complex eigenvalues, right vectors packed as by LAPACK, and info."""
 
     def fft(self, x: DeviceArray, kind: str, length: int, forward: bool) -> DeviceArray:
         """An unscaled "c2c", "r2c" (forward) or "c2r" (backward) transform of the last axis.
@@ -96,9 +100,11 @@ class Card(Protocol):
     """A started GPU."""
 
     name: str
+    memory_total: int
     memory_limit: int
 
-    def session(self) -> AbstractContextManager[Gpu]: ...
+    def session(self, label: str) -> AbstractContextManager[Gpu]:
+        """NVIDIA's profilers show it as a range with that label."""
 
     def channel(self, size: int) -> Channel: ...
 
