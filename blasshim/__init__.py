@@ -3,6 +3,9 @@
 Importing it turns it on. It loads none of NumPy, SciPy and CuPy by itself.
 """
 
+from importlib import import_module
+from typing import Any
+
 from blasshim.api import calibrate, release, resident
 from blasshim.report.profile import Profile, profile
 from blasshim.routing.forcing import cpu, gpu
@@ -22,6 +25,13 @@ __all__ = [
     "resident",
     "set_crossover",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """`blasshim.dask` loads at first use, since Dask is optional and slow to import."""
+    if name != "dask":
+        raise AttributeError(f"module 'blasshim' has no attribute {name!r}")
+    return import_module("blasshim.dask")
 
 
 def load_ipython_extension(shell: object) -> None:

@@ -78,3 +78,12 @@ def test_a_reused_matrix_is_not_uploaded_each_time(keep, predict):
     program = f"a = {keep}(a)\nwith blasshim.gpu(): [a @ np.ones(1000) for _ in range(50)]"
     row = routes(predict(program + "\nblasshim.release()"))["matmul", "gpu"]
     assert row["calls"] == 50 and 8e6 < row["uploaded"] < 5 * 8e6
+
+
+def test_spawned_workers_do_not_inherit_blasshim(predict):
+    program = """
+import multiprocessing
+with multiprocessing.get_context("spawn").Pool(1) as pool:
+    assert not pool.apply(eval, ["'blasshim' in __import__('sys').modules"])
+"""
+    assert predict(program)["by_operation"] == []

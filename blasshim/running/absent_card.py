@@ -9,10 +9,13 @@ from blasshim.device import startup
 
 class _AbsentCard:
     name = "--what-if"
-    memory_limit = sys.maxsize
+    memory_total = memory_limit = sys.maxsize
 
-    def session(self) -> NoReturn:
+    def session(self, label: str) -> NoReturn:
         raise startup.Unavailable("--what-if uses no GPU")
+
+    def memory_held(self) -> int:
+        return 0
 
     def has_pinned(self, addresses: Iterable[int]) -> bool:
         return False

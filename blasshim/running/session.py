@@ -30,6 +30,8 @@ def begin(plan: Plan) -> None:
         listeners.append(prediction.add)
         after_import("blasshim.device.startup", lambda: _pretend(prediction))
         after_import("blasshim.hooks.handler", lambda: _simulate(prediction))
+        # In place of `inheritance`, through which spawned workers would use a real GPU.
+        after_import("multiprocessing.process", lambda: None)
     elif plan.profile or plan.json_file:
         listeners.append(summary.add)
     if plan.verify:

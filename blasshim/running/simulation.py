@@ -25,7 +25,7 @@ def install(calibration_file: str) -> None:
 def _make_resident(reuse: Reuse) -> int:
     """The bytes that it takes."""
     uploaded = 0
-    for seen in {id(seen.buffer): seen for seen in reuse if seen is not None}.values():
+    for seen in residency.distinct(reuse):
         if seen.copy is None:
             uploaded += seen.owner.nbytes
             residency.hold(seen, _COPY)
