@@ -15,6 +15,7 @@ from blasshim import timing
 from blasshim.device import startup
 from blasshim.routing import decision, machine, model, store
 from blasshim.routing.calibration import Calibration
+from blasshim.routing.costs import CostModel
 from blasshim.routing.probe import measure_rates
 
 CALLS = 200
@@ -59,7 +60,9 @@ def test_routes_around_the_crossovers(mode, gpu, report):
     full = store.load()
     if full is None or not full.samples:
         pytest.skip("run `blasshim calibrate` first")
+    time.sleep(0.2)
     quick = Calibration(full.machine, measure_rates(startup.start()))
+    calibrations = {"full": full, "probe": quick}
     threads, random = 1 if mode == "one thread" else machine.blas_threads(), Random()
     model.use(full)
     hooks = timing.timed_hooks()
@@ -76,7 +79,7 @@ def test_routes_around_the_crossovers(mode, gpu, report):
     ]
     trials.sort(key=lambda trial: timing.thread_pool(trial.hook))
     with timing.on_threads(threads):
-        routes = {"full": automatic_routes(trials, full), "probe": automatic_routes(trials, quick)}
+        routes = {name: automatic_routes(trials, calibrations[name]) for name in calibrations}
         times = forced_seconds(trials, mode == "interleaved", rounds=2)
 
         def regret(name):
@@ -86,7 +89,18 @@ def test_routes_around_the_crossovers(mode, gpu, report):
         times[outliers] = forced_seconds([trials[i] for i in outliers], mode == "interleaved", 4)
     model.use(full)
     for name, bound in (("full", 1.1), ("probe", 1.25)):
-        worst = trials[regret(name).argmax()]
+        for i in np.flatnonzero(regret(name) > 1.25):
+            predicted = trials[i].predicted(CostModel(calibrations[name]), threads)
+            load = trials[i].load()
+            report(
+                "Routes that were over 1.25x slower, with milliseconds on the CPU and the GPU",
+                CPU=mode,
+                calibration=name,
+                call=f"{trials[i].hook.label} {load.dtype} {load.layout} {load.work[1:3]}",
+                predicted=" ".join(f"{1e3 * seconds:.2f}" for seconds in predicted),
+                measured=" ".join(f"{1e3 * seconds:.2f}" for seconds in times[i]),
+                slower=f"{regret(name)[i]:.2f}x",
+            )
         report(
             f"The automatic route over the faster one, on {CALLS} random calls (target: 95%)",
             CPU=mode,
@@ -97,5 +111,4 @@ def test_routes_around_the_crossovers(mode, gpu, report):
             mean=f"{regret(name).mean():.3f}x",
             **{"over 1.5x": (regret(name) > 1.5).sum()},
             worst=f"{regret(name).max():.2f}x",
-            worst_call=f"{worst.hook.label} {worst.maker.dtype} {worst.load().work[1:3]}",
         )

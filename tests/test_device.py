@@ -6,6 +6,7 @@ import pytest
 import scipy.linalg as sl
 
 import blasshim
+from blasshim.routing import recovery
 from tests import programs
 from tests.cases import CASES, of_eigh, of_eigvals, of_svd
 from tests.parity import Operands, assert_close, assert_same
@@ -91,7 +92,8 @@ def test_a_large_rank_deficient_svd():
 
 
 @pytest.mark.whole_gpu
-def test_operands_of_more_than_two_to_the_31_elements():
+def test_operands_of_more_than_two_to_the_31_elements(monkeypatch):
+    monkeypatch.setattr(recovery, "describe", lambda error: pytest.fail(repr(error)))  # at once
     n, rng = 46_400, np.random.default_rng(0)
     x, noise = rng.standard_normal(n, "f"), rng.standard_normal(2 * n, "f")
     a = np.empty((n, n), "f")

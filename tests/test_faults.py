@@ -9,7 +9,7 @@ import pytest
 import scipy.linalg as sl
 
 import blasshim
-from blasshim.device import residency, startup
+from blasshim.device import residency, spinners, startup
 from blasshim.device.lanes import Lanes
 from blasshim.device.sharing import Janitor
 from blasshim.ops import tiles
@@ -29,6 +29,7 @@ def card(monkeypatch):
     monkeypatch.setattr(recovery, "_failures", Counter())
     monkeypatch.setattr(recovery, "_given_up", {})
     monkeypatch.setattr(residency, "automatic", False)
+    monkeypatch.setattr(spinners, "are_cores_busy", lambda: False)
     yield card
     device.close()
 

@@ -260,10 +260,18 @@ def test_what_keeps_changing_is_left_alone(monkeypatch):
 @tracked
 def test_the_least_recently_used_copy_is_evicted(monkeypatch):
     a, b, c = matrix(0), matrix(1), matrix(2)
-    monkeypatch.setattr(startup.start().card, "memory_limit", int(3.9 * a.nbytes))
+    monkeypatch.setattr(startup.start().card, "memory_limit", int(2.9 * a.nbytes))
     held(a), held(b), product(a), held(c)
-    assert residency.bytes_held() <= 3 * a.nbytes and not product(c)
+    assert residency.bytes_held() == 2 * a.nbytes and not product(c) and not product(a)
     assert product(b)
+
+
+def test_a_resident_operand_counts_once_towards_the_limit(monkeypatch):
+    a = blasshim.resident(matrix() + N * np.eye(N))
+    monkeypatch.setattr(startup.start().card, "memory_limit", int(4.1 * a.nbytes))
+    with blasshim.gpu(), blasshim.profile() as p:
+        np.linalg.cholesky(a)
+    assert (p.calls[0].route, p.calls[0].uploaded) == ("gpu", 0)
 
 
 def test_resident_arrays_need_no_write_tracking(monkeypatch):

@@ -178,6 +178,26 @@ def test_a_matrix_moves_to_the_card_once_its_reuse_has_cost_an_upload(simulate, 
     assert [call.route for call in p.calls] == ["cpu"] * moved + ["gpu"] * (30 - moved)
 
 
+def test_tiles_too_small_to_beat_the_cpu_leave_the_call_there(simulate, monkeypatch):
+    simulate("reference")
+    a, b, card = np.ones((2000, 2000)), np.ones((2000, 2000)), startup.start().card
+    monkeypatch.setattr(residency, "automatic", False)
+    monkeypatch.setattr(decision, "_attempts", {})
+    assert routes(lambda: a @ b) == ["gpu"]
+    with monkeypatch.context() as capped:
+        capped.setattr(card, "memory_limit", 1 << 20)
+        assert routes(lambda: a @ b) == ["cpu"]
+    attempts = []
+
+    def out_of_memory(*arguments):
+        attempts.append(arguments)
+        raise MemoryError
+
+    monkeypatch.setattr(recovery, "execute", out_of_memory)
+    monkeypatch.setattr(card, "memory_free", lambda: 1 << 20)
+    assert routes(lambda: a @ b) == ["cpu"] and len(attempts) == 1
+
+
 def test_crossovers_can_be_set_and_switched_off(simulate):
     simulate("reference")
     a = np.eye(200)

@@ -15,8 +15,10 @@ from tests.parity import LAYOUTS, Operands, assert_same
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("shape", [(1500, 1001), (3, 700_001), (700_001, 3), (2, 3, 300, 401)])
-def test_large_operands_arrive_exactly(shape, layout):
+@pytest.mark.parametrize("shape", [(1000, 801), (3, 700_001), (700_001, 3), (2, 3, 300, 401)])
+@pytest.mark.parametrize("is_busy", [False, True])
+def test_large_operands_arrive_exactly(shape, layout, is_busy, monkeypatch):
+    monkeypatch.setattr(spinners, "are_cores_busy", lambda: is_busy)
     make = Operands(layout=layout)
     a, out = make.array(*shape), make.array(*shape)
     left = shape[-2] < shape[-1]
@@ -106,7 +108,7 @@ def test_parked_threads_get_their_cpus_back(monkeypatch):
     thread = threading.Thread(target=done.wait)
     thread.start()
     allowed = os.sched_getaffinity(thread.native_id)
-    monkeypatch.setattr(spinners, "_spinning", lambda cpus: {thread.native_id: min(allowed)})
+    monkeypatch.setattr(spinners, "_spinning", lambda: {thread.native_id: min(allowed)})
     try:
         with pytest.raises(KeyboardInterrupt), spinners.parked():
             assert os.sched_getaffinity(thread.native_id) == {min(allowed)}

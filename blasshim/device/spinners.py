@@ -20,11 +20,13 @@ def _read(path: str) -> bytes:
         os.close(descriptor)
 
 
-def _spinning(cpus: int) -> dict[int, int]:
-    """The running threads that no Python thread is waiting for, with their CPUs."""
+def are_cores_busy() -> bool:
     runnable = int(_read("/proc/loadavg").split()[3].partition(b"/")[0])
-    if runnable <= max(2, cpus // 2):
-        return {}
+    return runnable > max(2, len(os.sched_getaffinity(0)) // 2)
+
+
+def _spinning() -> dict[int, int]:
+    """The running threads that no Python thread is waiting for, with their CPUs."""
     python = {thread.native_id: thread.name for thread in threading.enumerate()}
     own_name = _read("/proc/self/comm").rstrip(b"\n")
     found = {}
@@ -48,8 +50,7 @@ def parked() -> Iterator[None]:
     moved = []
     try:
         with suppress(OSError):  # a thread may end at any moment
-            spinning = _spinning(len(os.sched_getaffinity(0)))
-            for tid, cpu in spinning.items():
+            for tid, cpu in _spinning().items():
                 allowed = os.sched_getaffinity(tid)
                 moved.append((tid, cpu, allowed))
                 os.sched_setaffinity(tid, allowed & {moved[0][1]} or allowed)

@@ -3,6 +3,7 @@
 import mmap
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache, partial
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -59,8 +60,9 @@ def identity(host: np.ndarray) -> tuple[object, ...]:
 class Transfers:
     """The copies of one call. Leaving the `with` block ends those still under way."""
 
-    def __init__(self, gpu: Gpu, lanes: Lanes) -> None:
+    def __init__(self, gpu: Gpu, lanes: Lanes, avoids_lanes: bool = False) -> None:
         self._gpu, self._lanes = gpu, lanes
+        self._threaded_bytes = inf if avoids_lanes else THREADED_BYTES
         self._batches: list[Batch] = []
         self.uploaded = self.downloaded = 0
 
@@ -77,7 +79,7 @@ class Transfers:
         host = host.transpose(memory_order(host))
         size = host.size * dtype.itemsize
         self.uploaded += size
-        if size < THREADED_BYTES:
+        if size < self._threaded_bytes:
             return Arrival(self._gpu.put(np.ascontiguousarray(host, dtype)))
         self._gpu.synchronize()  # the pool may hand out memory that a queued kernel still uses
         array = self._gpu.xp.empty(host.shape, dtype)
@@ -96,7 +98,7 @@ class Transfers:
         host = host.transpose(order)
         array = self._gpu.xp.ascontiguousarray(array.transpose(order))
         self.downloaded += host.nbytes
-        if host.nbytes < THREADED_BYTES and host.flags.c_contiguous:
+        if host.nbytes < self._threaded_bytes and host.flags.c_contiguous:
             self._gpu.get(array, host)
             return _DONE
         self._gpu.synchronize()
@@ -105,7 +107,7 @@ class Transfers:
 
     def fault_in(self, fresh: np.ndarray) -> Batch:
         """Have the kernel map a new array's pages now, while the card is busy."""
-        if fresh.nbytes < 2 * THREADED_BYTES:
+        if fresh.nbytes < 2 * self._threaded_bytes:
             return _DONE
         memory = fresh.ravel("K").view(np.uint8)
         # Cut at huge-page borders: two threads that fault in one page both clear it.

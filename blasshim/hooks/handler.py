@@ -49,7 +49,7 @@ def handle(
             amend = simulator(call.job, load, route.reuse)
         elif route.is_gpu:
             snooze = decision.note_attempt(call.job, load)
-            finish, outcome = _on_gpu(hook, call, (args, kwargs), route.reuse)
+            finish, outcome = _on_gpu(hook, call, (args, kwargs), route)
             decision.note_success(load)
             if recorder:
                 recorder.ran_on_gpu(reason, outcome, load, call.threads)
@@ -67,12 +67,12 @@ def handle(
 
 
 def _on_gpu(
-    hook: Hook, call: Call, arguments: Arguments, reuse: Reuse
+    hook: Hook, call: Call, arguments: Arguments, route: decision.Route
 ) -> tuple[Callable[[], Any], Outcome]:
     rehearsal = rehearse(hook.target, *(call.rehearsal or arguments))
     if call.adjust is None:
         rehearsal.require_alike(call.job)
-    outcome = recovery.run(rehearsal.dress(call.job), reuse)
+    outcome = recovery.run(rehearsal.dress(call.job), route)
     leaves, lanes = rehearsal.template.leaves, startup.start().lanes
     values = list(call.adjust(leaves, *outcome.arrays) if call.adjust else outcome.arrays)
     notice = call.notice(*outcome.arrays) if call.notice else None

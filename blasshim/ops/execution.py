@@ -14,14 +14,15 @@ from blasshim.device.interface import DeviceArray, Gpu
 from blasshim.device.lanes import Batch
 from blasshim.device.residency import Sighting
 from blasshim.device.startup import Device
-from blasshim.device.transfer import Arrival, Transfers, identity, without_repeats
+from blasshim.device.transfer import THREADED_BYTES, Arrival, Transfers, identity, without_repeats
 from blasshim.ops import tiles
 from blasshim.ops.checks import require, require_finite
 from blasshim.ops.job import Job, Result
 from blasshim.ops.matrices import symmetric
 
-# Parking and unparking take about as long as copying this much takes longer without.
-_PARKING_BYTES = 16 << 20
+# While other threads spin on every core, the lanes are late unless those are parked. That takes a
+# millisecond, so below this size the calling thread does better to copy by itself.
+_PARKING_BYTES = 28 << 20
 
 # The card raises no floating-point flags, so the CPU must give any warning about such a result.
 _NOT_FINITE = "the result has a NaN or an infinity, or is near one"
@@ -76,9 +77,10 @@ def execute(job: Job, device: Device, reuse: Reuse, budget: float) -> Outcome:
     if sum(seen.owner.nbytes for seen in reused) > budget * 0.9:
         reuse, reused = [None] * len(reuse), []
     budget -= sum(seen.owner.nbytes for seen in reused)
-    traffic = download_size(job)
-    traffic += sum(size for size, seen in zip(upload_sizes(job), reuse) if seen is None)
-    plan = tiles.plan(job, traffic, budget)
+    sizes = upload_sizes(job)
+    resident = sum(size for size, seen in zip(sizes, reuse) if seen is not None)
+    traffic = sum(sizes) - resident + download_size(job)
+    plan = tiles.plan(job, traffic, budget, resident)
     held = sum(seen.owner.nbytes for seen in reused if seen.copy is not None)
     residency.evict(keep_bytes=max(int(budget - plan.memory) + held, 1))
     spare = budget - plan.memory + held - residency.bytes_held()
@@ -88,10 +90,12 @@ def execute(job: Job, device: Device, reuse: Reuse, budget: float) -> Outcome:
         return fits and sharing.has_room_to_keep(device.card, result.nbytes)
 
     traffic += sum(seen.owner.nbytes for seen in reused) - held
+    is_crowded = traffic >= THREADED_BYTES and spinners.are_cores_busy()
+    is_parking = is_crowded and traffic >= _PARKING_BYTES
     with (
-        spinners.parked() if traffic >= _PARKING_BYTES else nullcontext(),
+        spinners.parked() if is_parking else nullcontext(),
         device.card.session(job.work.op) as gpu,
-        Transfers(gpu, device.lanes) as transfers,
+        Transfers(gpu, device.lanes, avoids_lanes=is_crowded and not is_parking) as transfers,
     ):
         copies = {id(seen.buffer): _resident_copy(seen, transfers) for seen in reused}
         arrays = _Run(job, gpu, transfers, reuse, copies).all_tiles(plan, may_keep)

@@ -115,9 +115,9 @@ def extra_upload(job: Job, budget: float) -> float:
     return _cost(job, _fitted(job, whole, budget)) - _cost(job, whole)
 
 
-def plan(job: Job, traffic: int, budget: float) -> Plan:
-    """For a job that moves `traffic` bytes."""
-    whole, needed = [cut.length for cut in job.cuts], _whole_footprint(job)
+def plan(job: Job, traffic: int, budget: float, resident: int) -> Plan:
+    """For a job that moves `traffic` bytes, and finds `resident` bytes of operands on the card."""
+    whole, needed = [cut.length for cut in job.cuts], _whole_footprint(job) - resident
     independent = [i for i, cut in enumerate(job.cuts) if cut.result_axis is not None]
     if independent and traffic >= 2 * _OVERLAP_BYTES and not job.is_symmetric:
         longest = max(independent, key=lambda i: (min(whole[i], _MOST_OVERLAPPED), -i))

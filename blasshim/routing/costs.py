@@ -16,7 +16,7 @@ from blasshim.ops.job import Work
 from blasshim.routing.calibration import Calibration, Load, Rates, Sample, reference
 from blasshim.routing.fitting import Interpolation, term_weights
 
-START_SECONDS = 0.8
+START_SECONDS = 0.6
 """Importing CuPy, making a context and loading the first kernels, with warm file caches."""
 
 TRANSFORMS = frozenset({"fft", "rfft", "irfft", "dct"})

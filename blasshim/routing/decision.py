@@ -9,9 +9,9 @@ from blasshim.device.residency import Sighting
 from blasshim.ops import tiles
 from blasshim.ops.execution import Reuse, download_size, upload_sizes, wire_dtype
 from blasshim.ops.job import Job
-from blasshim.routing import costs, machine, model
+from blasshim.routing import costs, machine, model, record
 from blasshim.routing.calibration import Load
-from blasshim.routing.forcing import forced_route
+from blasshim.routing.forcing import forced_route, is_forced_anywhere
 from blasshim.routing.overrides import crossovers
 
 # A verdict for the CPU stands for this much CPU time, so that deciding costs about 1% of it.
@@ -25,6 +25,8 @@ class Route(NamedTuple):
     reuse: Reuse = ()
     snooze: int = 0
     """How many more calls like this one may stay on the CPU unasked."""
+    margin: float = inf
+    """The seconds that the GPU may take longer than predicted, and still win."""
 
 
 _savings_given_up = 0.0
@@ -126,7 +128,7 @@ def _unconditionally(job: Job, reason: str) -> Route:
 def _compared(cpu: float, gpu: float) -> Route:
     figures = f"predicted {cpu * 1e3:.1f} ms on the CPU, {gpu * 1e3:.1f} ms on the GPU"
     if gpu < cpu:
-        return Route(True, f"the GPU is faster: {figures}")
+        return Route(True, f"the GPU is faster: {figures}", margin=cpu - gpu)
     snooze = min(LONGEST_SNOOZE, int(_SNOOZE_SECONDS / cpu))
     return Route(False, f"the CPU is faster: {figures}", snooze=snooze)
 
@@ -169,7 +171,7 @@ def _by_cost(job: Job, load: Load, threads: int | None) -> Route:
         best = _compared(cpu, best_gpu)
     if not best.is_gpu:
         return route
-    snooze = int(_SNOOZE_SECONDS / cpu)
+    snooze = 0 if record.is_wanted() or is_forced_anywhere() else int(_SNOOZE_SECONDS / cpu)
     saving = (cpu - best_gpu) * (1 + snooze)
     if startup.running() is None:
         _savings_given_up += saving

@@ -9,10 +9,14 @@ import numpy as np
 from blasshim.device import residency, startup
 from blasshim.device.startup import Device
 from blasshim.log import logger
-from blasshim.ops.execution import Outcome, Reuse, execute
+from blasshim.ops import tiles
+from blasshim.ops.execution import Outcome, execute
 from blasshim.ops.job import Decline, Job
+from blasshim.routing import model
+from blasshim.routing.decision import Route
 
 _MOST_FAILURES_IN_A_ROW = 3
+_OUT_OF_MEMORY = "the GPU is out of memory"
 
 _failures: Counter[tuple[str, np.dtype]] = Counter()
 _given_up: dict[tuple[str, np.dtype], str] = {}
@@ -30,27 +34,29 @@ def describe(error: Exception) -> str:
     return f"{type(error).__name__}: {first_line}"
 
 
-def _with_one_retry(job: Job, device: Device, reuse: Reuse) -> Outcome:
+def _with_one_retry(job: Job, device: Device, route: Route) -> Outcome:
     card = device.card
     try:
-        return execute(job, device, reuse or [None] * len(job.operands), card.memory_limit)
+        return execute(job, device, route.reuse or [None] * len(job.operands), card.memory_limit)
     except Exception as error:
         if not card.is_out_of_memory(error):
             raise
     residency.evict()
     card.release()
     budget = min(card.memory_limit, card.memory_free()) * 0.7
+    if tiles.extra_upload(job, budget) > route.margin * model.current().rates.upload_bytes:
+        raise Decline(_OUT_OF_MEMORY)
     return execute(job, device, [None] * len(job.operands), budget)
 
 
-def run(job: Job, reuse: Reuse) -> Outcome:
+def run(job: Job, route: Route) -> Outcome:
     """Raises Decline if the CPU must take over."""
     kind = (job.work.op, job.dtype)
     if kind in _given_up:
         raise Decline(_given_up[kind])
     device = startup.start()
     try:
-        outcome = _with_one_retry(job, device, reuse)
+        outcome = _with_one_retry(job, device, route)
     except Decline:
         raise
     except Exception as error:
@@ -62,7 +68,7 @@ def run(job: Job, reuse: Reuse) -> Outcome:
         startup.retire(f"the GPU failed ({reason})")
     elif is_memory:
         device.card.release()
-        raise Decline("the GPU is out of memory")
+        raise Decline(_OUT_OF_MEMORY)
     else:
         _failures[kind] += 1
         if _failures[kind] == _MOST_FAILURES_IN_A_ROW:

@@ -1,7 +1,7 @@
 """For `--what-if`: a card that routing takes for a real one, and that is never given work."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from blasshim.device import startup
@@ -17,7 +17,7 @@ class _AbsentCard:
     def memory_held(self) -> int:
         return 0
 
-    def has_pinned(self, addresses: Iterable[int]) -> bool:
+    def may_have_pinned(self, address: int, size: int) -> bool:
         return False
 
     def is_out_of_memory(self, error: Exception) -> bool:
