@@ -77,7 +77,7 @@ class Gpu:
         trsm = blas.get_blas_funcs("trsm", (t,))
         return each(lambda t, b: (trsm(1, t, b, lower=lower, diag=unit),), t, b)[0]
 
-    def getrf(self, a):
+    def getrf(self, a, as_lapack=False):
         self._step("compute")
         lu, swaps, _ = each(lapack.get_lapack_funcs("getrf", (a,)), a)
         return lu, swaps.astype(np.int64)

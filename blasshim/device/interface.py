@@ -54,8 +54,11 @@ class Gpu(Protocol):
     ) -> DeviceArray:
         """Solve t x = b, reading one triangle of t."""
 
-    def getrf(self, a: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
-        """Packed LU factors and zero-based row swaps. A singular matrix gets a zero pivot."""
+    def getrf(self, a: DeviceArray, as_lapack: bool = False) -> tuple[DeviceArray, DeviceArray]:
+        """Packed LU factors and zero-based row swaps. A singular matrix gets a zero pivot.
+
+        Unless `as_lapack`, the pivots may be others than LAPACK's.
+        """
 
     def getrf_unpivoted(self, a: DeviceArray) -> DeviceArray:
         """Packed LU factors of a stack of one, which a small pivot makes useless."""

@@ -9,7 +9,7 @@ import numpy as np
 from blasshim.device.interface import DeviceArray, Gpu
 from blasshim.ops.checks import negligible, require, require_scaled
 from blasshim.ops.job import INDEX, Compute, Job, Shape, as_columns, matrix_job, real_of
-from blasshim.ops.matrices import diagonal, holds, largest_at, triangle, with_diagonal
+from blasshim.ops.matrices import diagonal, holds, triangle, with_diagonal
 from blasshim.ops.triangular import require_invertible, substitute, substitution_job
 
 
@@ -49,27 +49,10 @@ def _scattered(gpu: Gpu, a: DeviceArray, order: DeviceArray) -> DeviceArray:
     return out.reshape(a.shape)
 
 
-def _with_lapacks_pivots(gpu: Gpu, a: DeviceArray) -> Lu:
-    """For complex stacks: cuBLAS's batched routine pivots by modulus, LAPACK by |re| + |im|."""
-    xp, (count, m, n) = gpu.xp, a.shape
-    if 8 * count < min(m, n):
-        return Lu(*map(xp.concatenate, zip(*(gpu.getrf(member[None]) for member in a))))
-    a, swaps, members = a.copy(), xp.empty((count, min(m, n)), INDEX), xp.arange(count)
-    for j in range(min(m, n)):
-        swaps[:, j] = rows = j + largest_at(gpu, abs(a[:, j:, j].real) + abs(a[:, j:, j].imag))
-        pivot_rows = a[members, rows]
-        a[members, rows] = a[:, j].copy()
-        a[:, j] = pivot_rows
-        a[:, j + 1 :, j] /= pivot_rows[:, j, None]
-        a[:, j + 1 :, j + 1 :] -= a[:, j + 1 :, j, None].copy() * pivot_rows[:, None, j + 1 :]
-    return Lu(a, swaps)
-
-
 def factor(gpu: Gpu, a: DeviceArray, is_returned: bool = False) -> Lu:
     """Factors that the caller will see must be LAPACK's own."""
     require_scaled(gpu, a)
-    is_own = is_returned and len(a) > 1 and a.dtype.kind == "c"
-    lu = _with_lapacks_pivots(gpu, a) if is_own else Lu(*gpu.getrf(a))
+    lu = Lu(*gpu.getrf(a, as_lapack=is_returned))
     pivots = abs(diagonal(lu.packed))
     least = negligible(a) * gpu.reduce("abs_max", pivots, 1)[:, None]
     require(holds(gpu, pivots > least), "the matrix is singular to working precision")
@@ -92,21 +75,11 @@ def lu_job(
     )
 
 
-def _factors_job(
-    compute: Compute, a: np.ndarray, results: Sequence[tuple[Shape, np.dtype]], dtype: np.dtype
-) -> Job:
-    job = lu_job("lu", compute, [a], results, dtype)
-    if job.work.members == 1 or dtype.kind != "c":
-        return job
-    steps = 650 * min(*a.shape[-2:], 8 * job.work.members)
-    return job._replace(work=job.work._replace(op="complex_lu_stack", steps=steps))
-
-
 def lu_factor(a: np.ndarray, dtype: np.dtype, b: np.ndarray | None = None) -> Job:
     """The packed factors and the row swaps, and with `b` its solution."""
     results = [(a.shape[-2:], dtype), ((min(a.shape[-2:]),), INDEX)]
     if b is None:
-        return _factors_job(partial(factor, is_returned=True), a, results, dtype)
+        return lu_job("lu", partial(factor, is_returned=True), [a], results, dtype)
 
     def compute(gpu: Gpu, a: DeviceArray, b: DeviceArray) -> list[DeviceArray]:
         require_scaled(gpu, b)
@@ -140,7 +113,7 @@ def lu_explicit(a: np.ndarray, dtype: np.dtype, permutation: str) -> Job:
     leading: dict[str, list[tuple[Shape, np.dtype]]]
     leading = {"matrix": [((m, m), real_of(dtype))], "indices": [((m,), INDEX)], "applied": []}
     results = [*leading[permutation], ((m, k), dtype), ((k, n), dtype)]
-    return _factors_job(compute, a, results, dtype)
+    return lu_job("lu", compute, [a], results, dtype)
 
 
 def lu_solve(

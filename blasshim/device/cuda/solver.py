@@ -7,7 +7,7 @@ import cupy
 import numpy as np
 from nvmath.bindings import cublas, cusolver, cusolverDn
 
-from blasshim.device.cuda import stacked_eig
+from blasshim.device.cuda import stacked_eig, stacked_lu
 from blasshim.device.cuda.arrays import DATA_TYPE, LETTER, batches, column_major, pointers
 from blasshim.device.cuda.blas import Blas
 from blasshim.device.interface import EIG_STACK_SIDE, DeviceArray
@@ -92,11 +92,12 @@ class Solver(Blas):
             self.solver, *arguments, work.data.ptr, size, info.data.ptr, *tail
         )
 
-    def getrf(self, a: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
+    def getrf(self, a: DeviceArray, as_lapack: bool = False) -> tuple[DeviceArray, DeviceArray]:
         count, m, n = a.shape
         # The batched routine gives each matrix one block of threads, so it needs many.
         if count > 1 and max(m, n) <= min(96 * count, 1536, 8 * min(m, n) + 64):
-            return self._getrf_batched(a)
+            is_own = as_lapack and a.dtype.kind == "c"
+            return stacked_lu.factor(a) if is_own else self._getrf_batched(a)
         lu, swaps = column_major(a), cupy.empty((count, min(m, n)), np.int64)
         for member, member_swaps in zip(lu, swaps):
             self._getrf_in_place(member, member_swaps.data.ptr)
