@@ -12,6 +12,7 @@ import scipy.fft
 
 import blasshim
 from bench import peers
+from bench.conftest import TABLES
 from bench.measuring import fresh, median_seconds, milliseconds, seconds
 from bench.operations import OPERATIONS
 from blasshim.device import startup
@@ -39,11 +40,12 @@ def on_the_cpu(call, make):
     return taken
 
 
-def ports_and_device_seconds(operation, make):
+def ports_and_device_seconds(operation, make, small_operands):
     times, on_device = {}, []
     for library in peers.LIBRARIES:
         port = peers.Port(library, operation.port)
         with suppress(NotImplementedError):
+            peers.Port(library, operation.port)(*small_operands)  # loads its libraries
             times[library] = seconds(port, *make())
             if times[library] < 1.5:  # else its warm-up is lost in the noise
                 times[library] = median_seconds(port, make, most_rounds=3, enough=0.3)
@@ -101,7 +103,9 @@ def compare(benchmark, name, size, library="numpy", dtype="float64", layout="C")
         scratch @ scratch  # leaves the BLAS's threads spinning
         return operands
 
-    times, on_device = ports_and_device_seconds(operation, make)
+    times, on_device = ports_and_device_seconds(
+        operation, make, operation.operands(size // 8 + 40, dtype)
+    )
     best_port = min(times.values())
     if name == "matmul" and layout != "strided":
         times["cuBLASXt"] = by_cublas_xt(make, size)
@@ -124,8 +128,6 @@ def compare(benchmark, name, size, library="numpy", dtype="float64", layout="C")
 
 @pytest.fixture(scope="module")
 def speedups():
-    from bench.conftest import TABLES
-
     found = []
     yield found
     if found:

@@ -21,7 +21,7 @@ from blasshim.routing.probe import measure_rates
 from blasshim.timing import Trial
 
 # One run of a call this long is timed well enough.
-_LONG_SECONDS = 2e-3
+_LONG_SECONDS = 8e-3
 # Calls near a crossover are cut off at this GPU time.
 _NEAR_SECONDS = 8e-3
 # The share of the whole time that goes to one large call of each function.

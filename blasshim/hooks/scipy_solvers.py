@@ -89,7 +89,7 @@ def inv(
     return _solve(a, None, assume_a, lower, False, check_finite)
 
 
-@hook("scipy.linalg.det", "det", example=lambda make: (make.square(),))
+@hook("scipy.linalg.det", "det", example=lambda make: (make.contraction(),))
 def det(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Call:
     a = _proper_matrix(a)
     dtype = common_dtype(a)
@@ -124,6 +124,8 @@ def lu_factor(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Job
 
 def _lu_example(make: Any) -> tuple[Any, ...]:
     packed = make._replace(order="F").dominant()
+    if not make.is_blank:
+        packed /= 4 * packed.shape[-1] ** 0.5  # else solving with the unit triangle overflows
     return (packed, np.zeros(packed.shape[:-1], np.int32)), make.columns(packed)
 
 

@@ -21,6 +21,8 @@ START_SECONDS = 0.6
 
 TRANSFORMS = frozenset({"fft", "rfft", "irfft", "dct"})
 _PRODUCTS = frozenset({"matmul", "matvec", "gram"})
+# Most of their work is in matrix-vector products, or in rotations.
+_REDUCTIONS = frozenset({"eig", "eigvals", "eigvalsh", "svdvals", "lstsq", "pinvh"})
 _LANES_SECONDS = 400e-6
 _CARD_BYTES_PER_SECOND = 2e12
 # Elements of small matrices that the card works on side by side.
@@ -78,6 +80,8 @@ def _cpu_terms(rates: Rates, load: Load) -> tuple[list[float], list[float]]:
         arithmetic, panels = 10 * mixed, 0.0
     else:
         panels = mixed * _PANEL / min(dims if op in _PRODUCTS else dims[:2])
+    if op in _REDUCTIONS:
+        arithmetic = mixed
     if op == "matvec":  # which reads its matrix once, on every thread
         reading = load.uploaded / rates.host_bytes
         return [3e-5, reading / 2, arithmetic], [3e-5, reading / 16, arithmetic / 8]
@@ -116,8 +120,10 @@ def _features(load: Load) -> list[float]:
         (members > 1) * 1.25,
         load.dtype.isupper() * 0.9,
         (load.dtype in "dD") * 0.4,
-        (load.layout == "F") * 0.25,
+        (load.layout == "F") * 0.5,
         (load.layout == "strided") * 0.25,
+        is_transform * (m % 2) * 0.5,  # the CPU halves a real signal of even length
+        is_transform and log(load.work.flops / (m * log(2 * m))),
     ]
 
 

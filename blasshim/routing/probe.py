@@ -44,6 +44,7 @@ def _gpu_rate(gpu: Gpu, n: int, dtype: str) -> float:
         gpu.matmul(a, a)
         gpu.synchronize()
 
+    product()  # loading its kernel would use up the time for repeats
     return 2 * n**3 / _best_seconds(product)
 
 
