@@ -40,15 +40,13 @@ def on_the_cpu(call, make):
     return taken
 
 
-def ports_and_device_seconds(operation, make, small_operands):
+def ports_and_device_seconds(operation, make):
     times, on_device = {}, []
     for library in peers.LIBRARIES:
         port = peers.Port(library, operation.port)
         with suppress(NotImplementedError):
-            peers.Port(library, operation.port)(*small_operands)  # loads its libraries
-            times[library] = seconds(port, *make())
-            if times[library] < 1.5:  # else its warm-up is lost in the noise
-                times[library] = median_seconds(port, make, most_rounds=3, enough=0.3)
+            port(*make())
+            times[library] = median_seconds(port, make, most_rounds=3, enough=0.3)
             on_device.append(port.device_seconds)
     return times, min(on_device)
 
@@ -103,9 +101,7 @@ def compare(benchmark, name, size, library="numpy", dtype="float64", layout="C")
         scratch @ scratch  # leaves the BLAS's threads spinning
         return operands
 
-    times, on_device = ports_and_device_seconds(
-        operation, make, operation.operands(size // 8 + 40, dtype)
-    )
+    times, on_device = ports_and_device_seconds(operation, make)
     best_port = min(times.values())
     if name == "matmul" and layout != "strided":
         times["cuBLASXt"] = by_cublas_xt(make, size)

@@ -72,7 +72,7 @@ def modifying_every_result(a, b):
 @pytest.mark.parametrize("loop", [rewriting_the_matrix, modifying_every_result])
 def test_loops_that_keep_writing(loop, report, monkeypatch):
     times = {True: [], False: []}
-    for is_on in (False, True) * 3:
+    for is_on in (False, True, True, False) * 2:
         monkeypatch.setattr(residency, "automatic", is_on)
         monkeypatch.setattr(residency, "_unused_results", {})  # as in a new process
         monkeypatch.setattr(residency, "_buffers", {})

@@ -158,3 +158,8 @@ def test_an_unexpected_hook_point_stays_unhooked(function, problem, monkeypatch)
     assert problem in changed.problem and "removed" in removed.problem
     if callable(function):
         assert caught(lambda: function(np.eye(200), 0)) == []
+
+
+def test_objects_that_pickle_looks_for_in_every_module_still_pickle():
+    program = "import blasshim, pickle, scipy.special as s; print(len(pickle.dumps(s.erf)) > 0)"
+    assert programs.run(program).stdout == "True\n"

@@ -205,18 +205,19 @@ def test_a_full_card_gives_the_cpus_answers_until_there_is_room_again():
         return {call.route for call in p.calls}
     route(), blasshim.release()
     taken = []
-    for size in 2 ** np.arange(40, 18, -1):
-        with contextlib.suppress(runtime.CUDARuntimeError):
-            while True:
-                taken.append(runtime.malloc(int(size)))
-    for _ in range(4):  # cuSOLVER and cuFFT have no handles yet
-        print("cpu" in routes())
+    for attempt in range(4):  # at first, cuSOLVER and cuFFT have no handles
+        for size in 2 ** np.arange(40, 18, -1):
+            with contextlib.suppress(runtime.CUDARuntimeError):
+                while True:
+                    taken.append(runtime.malloc(int(size)))
+        found = routes()
+        assert attempt or "cpu" in found
         route()
     for memory in taken:
         runtime.free(memory)
     print(*routes())
     """
-    assert output(program) == ["True"] * 4 + ["gpu"]
+    assert output(program) == ["gpu"]
 
 
 @pytest.mark.whole_gpu

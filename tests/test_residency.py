@@ -258,6 +258,20 @@ def test_what_keeps_changing_is_left_alone(monkeypatch):
 
 
 @tracked
+def test_a_rewrite_that_restores_the_values_is_noticed_without_a_whole_watch(monkeypatch):
+    monkeypatch.setattr(residency, "_SPOT_WATCH_BYTES", 0)
+    a, sizes, original = matrix(), [], watch.Watch
+    monkeypatch.setattr(watch, "Watch", lambda *span: sizes.append(span[1]) or original(*span))
+    for _ in range(5):
+        a *= 1
+        assert product(a)
+    assert max(sizes) < a.nbytes // 100
+    assert [product(a), product(a)] == [True, False]
+    a[0, 0] = 5
+    assert product(a)
+
+
+@tracked
 def test_the_least_recently_used_copy_is_evicted(monkeypatch):
     a, b, c = matrix(0), matrix(1), matrix(2)
     monkeypatch.setattr(startup.start().card, "memory_limit", int(2.9 * a.nbytes))
@@ -318,6 +332,8 @@ class WritesAndProducts(RuleBasedStateMachine):
 
     def __init__(self):
         super().__init__()
+        self.patch = pytest.MonkeyPatch()
+        self.patch.setattr(residency, "_SPOT_WATCH_BYTES", 0)
         residency._buffers.clear()
         residency._unused_results.clear()
         self.arrays = [matrix(0), matrix(1)]
@@ -342,6 +358,9 @@ class WritesAndProducts(RuleBasedStateMachine):
     def replace_by_a_result(self, which):
         with blasshim.gpu():
             self.arrays[which] = self.arrays[which][:, :4] @ np.full((4, N), 0.25)
+
+    def teardown(self):
+        self.patch.undo()
 
     @rule()
     def release(self):

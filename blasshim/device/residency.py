@@ -1,7 +1,8 @@
 """Copies of host buffers that stay on the card while there is proof that they are current.
 
-A buffer moves through three states. Noted: a few sampled bytes hint that it is being reused,
-at no cost to its writers. Watched: the kernel vouches for it. Held: watched, with a copy.
+A buffer moves through three states. Noted: a few sampled bytes, and a watch on a few pages, hint
+that it is being reused, at no cost to its writers. Watched: the kernel vouches for all of it.
+Held: watched, with a copy.
 """
 
 import ctypes
@@ -22,6 +23,8 @@ from blasshim.device.interface import Card, DeviceArray
 
 SMALLEST_BYTES = 4 << 20
 _MOST_NOTES = 256
+# Samples miss a rewrite that restores their values, and under a whole watch that is slow.
+_SPOT_WATCH_BYTES = 32 << 20
 
 
 class Buffer:
@@ -34,7 +37,7 @@ class Buffer:
         self.owner: weakref.ref[np.ndarray] | None = None
         self.watch: watch.Watch | None = None
         self.copy: DeviceArray | None = None
-        self.sealed = self.has_served = False
+        self.sealed = self.has_served = self.is_watched_whole = False
         self.seconds_lost = 0.0  # by not being held, since it last changed
         self.pause = 0  # sightings to ignore, because watching it did not pay
         self.next_pause = 16
@@ -94,18 +97,21 @@ def sight(owner: np.ndarray, may_watch: bool = True) -> Sighting | None:
         if buffer is None or not buffer.sealed:
             if not _is_private(owner):
                 return None
+            is_reused = buffer is not None and _is_reused(buffer, owner)
             if buffer is None:
-                _note(Buffer(owner))
+                _note(buffer := Buffer(owner))
+            if not is_reused:
+                if may_watch and not buffer.pause and owner.nbytes >= _SPOT_WATCH_BYTES:
+                    _arm(buffer, owner, is_whole=False)
                 return None
-            if not _is_reused(buffer, owner):
-                return None
-            if buffer.watch is None and may_watch and not _arm(buffer, owner):
+            if may_watch and not buffer.is_watched_whole and not _arm(buffer, owner):
                 return None
         if buffer.origin is not None:
             _unused_results.pop(buffer.origin, None)
             buffer.origin = None
         _note(buffer)
-        return Sighting(buffer, owner, buffer.watch, buffer.copy)
+        proof = buffer.watch if buffer.is_watched_whole else None
+        return Sighting(buffer, owner, proof, buffer.copy)
 
 
 def distinct(sightings: Iterable[Sighting | None]) -> list[Sighting]:
@@ -114,9 +120,12 @@ def distinct(sightings: Iterable[Sighting | None]) -> list[Sighting]:
 
 def _is_reused(buffer: Buffer, owner: np.ndarray) -> bool:
     if buffer.watch is not None:
-        if buffer.owner is not None and buffer.owner() is owner and buffer.watch.is_unchanged():
+        is_same = buffer.owner is not None and buffer.owner() is owner
+        if not (is_same and buffer.watch.is_unchanged()):
+            (_back_off if buffer.is_watched_whole else _disarm)(buffer)
+            buffer.sample = b""
+        elif buffer.is_watched_whole:
             return True
-        _back_off(buffer)
     if buffer.pause:
         buffer.pause -= 1
         return False
@@ -135,12 +144,16 @@ def _note(buffer: Buffer) -> None:
             _forget(old)
 
 
-def _arm(buffer: Buffer, owner: np.ndarray) -> bool:
+def _arm(buffer: Buffer, owner: np.ndarray, is_whole: bool = True) -> bool:
+    start, size = buffer.key
+    if buffer.watch is not None:
+        buffer.watch.close()
     with suppress(OSError):
         # NumPy refuses to resize an array that has a weak reference.
         _gate.announce_resize(np.ndarray.resize, _before_resize)
         _follow(buffer, owner)
-        buffer.watch = watch.Watch(*buffer.key)
+        span = (start, size) if is_whole else (start + size // 2, 2 * mmap.PAGESIZE)
+        buffer.watch, buffer.is_watched_whole = watch.Watch(*span), is_whole
         return True
     _back_off(buffer)
     return False
@@ -154,7 +167,7 @@ def _disarm(buffer: Buffer) -> None:
     if buffer.watch is not None:
         buffer.watch.close()
     buffer.watch = buffer.copy = None
-    buffer.seconds_lost = 0.0
+    buffer.seconds_lost, buffer.is_watched_whole = 0.0, False
     if not buffer.sealed:
         buffer.owner = None
 
@@ -176,7 +189,7 @@ def _forget(buffer: Buffer) -> None:
 def _on_death(buffer: Buffer) -> None:
     """Short-lived copies of one array come back at one address, and only look reused."""
     with _lock:
-        if buffer.sealed or buffer.has_served or buffer.origin is not None:
+        if buffer.has_served or buffer.origin is not None or not buffer.is_watched_whole:
             _forget(buffer)
         else:
             _back_off(buffer)

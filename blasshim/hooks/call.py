@@ -5,8 +5,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from blasshim.ops.checks import require
-from blasshim.ops.job import Decline, Job, double_of
+from blasshim.ops.job import Decline, Job, double_of, require
 
 
 class Call(NamedTuple):

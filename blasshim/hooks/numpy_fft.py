@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from blasshim import ops
 from blasshim.hooks.call import Call, numpy_dtype, operand, require_underflow_ignored
 from blasshim.hooks.registry import TRANSFORM, Example, Reader, hook
 from blasshim.hooks.transforms import default_lengths, example, small
-from blasshim.ops.checks import require
-from blasshim.ops.fft import fft
+from blasshim.ops.job import require
 
 
 def _call(a: Any, s: Any, axes: Any, norm: Any, out: Any, kind: str, forward: bool) -> Call:
@@ -20,7 +20,7 @@ def _call(a: Any, s: Any, axes: Any, norm: Any, out: Any, kind: str, forward: bo
     require(0 < len(axes) == len(set(axes)), "the axes are empty or repeated")
     lengths = default_lengths(a, axes, kind) if s is None else tuple(map(index, s))
     require(len(lengths) == len(axes) and min(lengths) > 0, "the lengths are invalid")
-    job = fft(a, numpy_dtype(a), kind, axes, lengths, forward=forward, norm=norm)
+    job = ops.fft.fft(a, numpy_dtype(a), kind, axes, lengths, forward=forward, norm=norm)
     if out is not None:
         letter = np.result_type(a.dtype, 1.0).char
         result = (job.results[0].shape, letter.lower() if kind == "c2r" else letter.upper())

@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from blasshim import ops
 from blasshim.hooks.call import Call, matrix, operand, require_underflow_ignored
 from blasshim.hooks.registry import PRODUCT, hook
-from blasshim.ops import matmul as ops
-from blasshim.ops.checks import require
-from blasshim.ops.job import Decline, Job, Result
+from blasshim.ops.job import Decline, Job, Result, require
 
 _MATRIX_AXES = [(-2, -1)] * 3
 
@@ -33,7 +32,7 @@ def matmul(a: Any, b: Any, /, out: Any = None, *, axes: Any = None) -> Call:
     require(axes is None or axes == _MATRIX_AXES, "axes= is not supported")  # `@=` passes these
     factors = _factors(a, b, out)
     require(axes is None or factors[0].ndim > 1 < factors[1].ndim, "an operand is not a matrix")
-    return Call(ops.matmul(*factors), rehearsal=((a, b), {"out": out}))
+    return Call(ops.matmul.matmul(*factors), rehearsal=((a, b), {"out": out}))
 
 
 @hook("numpy.ndarray.dot", "matmul", PRODUCT)
@@ -41,14 +40,14 @@ def matmul(a: Any, b: Any, /, out: Any = None, *, axes: Any = None) -> Call:
 def dot(a: Any, b: Any, out: Any = None) -> Job:
     _require_plain_result(a, b)
     a, b, dtype = _factors(a, b, out)
-    return ops.contract(a, np.moveaxis(b, -2, 0) if b.ndim > 2 else b, dtype)
+    return ops.matmul.contract(a, np.moveaxis(b, -2, 0) if b.ndim > 2 else b, dtype)
 
 
 @hook("numpy.inner", "matmul", PRODUCT, example=lambda make: make.matrix_and_vectors())
 def inner(a: Any, b: Any, /) -> Job:
     _require_plain_result(a, b)
     a, b, dtype = _factors(a, b)
-    return ops.contract(a, np.moveaxis(b, -1, 0), dtype)
+    return ops.matmul.contract(a, np.moveaxis(b, -1, 0), dtype)
 
 
 def _without_axis(job: Job, axis: int) -> Job:
@@ -62,21 +61,21 @@ if hasattr(np, "matvec"):  # from NumPy 2.2
     def matvec(a: Any, x: Any, /, out: Any = None) -> Job:
         a, x, dtype = _factors(matrix(a), x, out)
         if x.ndim == 1:
-            return ops.matmul(a, x, dtype)
+            return ops.matmul.matmul(a, x, dtype)
         if a.ndim == 2:
-            return ops.contract(x, a.T, dtype)
-        return _without_axis(ops.matmul(a, x[..., None], dtype), -1)
+            return ops.matmul.contract(x, a.T, dtype)
+        return _without_axis(ops.matmul.matmul(a, x[..., None], dtype), -1)
 
     @hook("numpy.vecmat", "matmul", PRODUCT)
     def vecmat(x: Any, a: Any, /, out: Any = None) -> Job:
         x, a, dtype = _factors(x, matrix(a), out)
         if a.ndim == 2:
-            return ops.contract(x, a, dtype, conjugate_a=True)
-        return _without_axis(ops.matmul(x[..., None, :], a, dtype, conjugate_a=True), -2)
+            return ops.matmul.contract(x, a, dtype, conjugate_a=True)
+        return _without_axis(ops.matmul.matmul(x[..., None, :], a, dtype, conjugate_a=True), -2)
 
 
 @hook("numpy.linalg.matrix_power", "matmul", example=lambda make: (make.contraction(), 5))
 def matrix_power(a: Any, n: Any) -> Call:
     require(isinstance(n, int | np.integer) and bool(n > 2), "it is a single product or an inverse")
     plain, _, dtype = _factors(matrix(a), a)
-    return Call(ops.power(plain, int(n), dtype), rehearsal=((a, 3), {}))
+    return Call(ops.matmul.power(plain, int(n), dtype), rehearsal=((a, 3), {}))

@@ -5,17 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from blasshim import ops
 from blasshim.hooks import results
 from blasshim.hooks.call import Call, common_dtype, matrix, no_gpu_routine
 from blasshim.hooks.registry import hook
 from blasshim.hooks.scipy_solvers import checked
-from blasshim.ops import eig as eig_op
-from blasshim.ops import eigh as eigh_op
-from blasshim.ops import expm as expm_op
-from blasshim.ops import qr as qr_op
-from blasshim.ops import svd as svd_op
-from blasshim.ops.checks import require
-from blasshim.ops.job import Job
+from blasshim.ops.job import Job, require
 
 _QR_RESULTS = {"full": "qr", "qr": "qr", "economic": "qr", "r": "r", "raw": ("packed", "tau", "r")}
 _EIGH_OPTIONS = {
@@ -40,7 +35,7 @@ def qr(
 ) -> Job:
     require(not pivoting, "no GPU routine exists for pivoted QR")
     require(lwork is ..., "lwork is given")
-    return qr_op.qr(*_read(a), *_QR_RESULTS[mode], full=mode not in ("economic", "raw"))
+    return ops.qr.qr(*_read(a), *_QR_RESULTS[mode], full=mode not in ("economic", "raw"))
 
 
 @hook("scipy.linalg.svd", "svd", example=lambda make: (make.matrix(), False))
@@ -52,7 +47,7 @@ def svd(
     check_finite: Any = True,
     lapack_driver: str = "gesdd",
 ) -> Job:
-    return svd_op.svd(*_read(a), vectors=bool(compute_uv), full=bool(full_matrices))
+    return ops.svd.svd(*_read(a), vectors=bool(compute_uv), full=bool(full_matrices))
 
 
 @hook("scipy.linalg.svdvals", "svd", example=lambda make: (make.matrix(),))
@@ -84,7 +79,7 @@ def _hermitian(a: Any, b: Any, vectors: bool, options: dict[str, Any]) -> Call:
     if by_value is not None:
         require(bool(by_value[0] < by_value[1]), "the subset is invalid")
         rehearsed["subset_by_value"] = (-np.inf, np.inf)
-    job = eigh_op.eigh(
+    job = ops.eigh.eigh(
         operands[0],
         common_dtype(*operands),
         lower=bool(options.get("lower", True)),
@@ -124,7 +119,7 @@ def eig(
     require(b is None, "no GPU routine exists for a generalised eig")
     require(not left, "no GPU routine exists for left eigenvectors")
     require(not homogeneous_eigvals, "homogeneous eigenvalues are not supported")
-    return Call(eig_op.eig(*_read(a), vectors=bool(right)), results.real_if_possible)
+    return Call(ops.eig.eig(*_read(a), vectors=bool(right)), results.real_if_possible)
 
 
 @hook("scipy.linalg.eigvals", "eig")
@@ -134,7 +129,7 @@ def eigvals(a: Any, b: Any = None, **options: Any) -> Call:
 
 @hook("scipy.linalg.expm", "expm", example=lambda make: (make.contraction(),))
 def expm(A: Any) -> Job:
-    return expm_op.expm(*_read(A))
+    return ops.expm.expm(*_read(A))
 
 
 for _name in ("schur", "qz", "hessenberg", "ldl", "rq"):

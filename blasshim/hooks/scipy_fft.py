@@ -5,13 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from blasshim import ops
 from blasshim.hooks.call import Call, common_dtype, operand
 from blasshim.hooks.registry import TRANSFORM, Example, Reader, hook
 from blasshim.hooks.transforms import default_lengths, example, small
-from blasshim.ops.checks import require
-from blasshim.ops.dct import dct
-from blasshim.ops.fft import fft
-from blasshim.ops.job import Shape
+from blasshim.ops.job import Shape, require
 
 # SciPy 1.18 renamed it.
 _BACKEND = "scipy.fft._duccfft" if "scipy.fft._duccfft" in sys.modules else "scipy.fft._pocketfft"
@@ -70,7 +68,7 @@ def _fourier(kind: str) -> Reader:
         require(plan is None, "a plan is given")
         x = operand(x)
         lengths, axes = _lengths_and_axes(x, s, axes, kind)
-        job = fft(x, common_dtype(x), kind, axes, lengths, forward=forward, norm=norm)
+        job = ops.fft.fft(x, common_dtype(x), kind, axes, lengths, forward=forward, norm=norm)
         rehearsal = (forward, x, *_rehearsed(x, s, axes, lengths, norm, overwrite_x))
         return Call(job, rehearsal=(rehearsal, {}), threads=_helper()._workers(workers))
 
@@ -93,7 +91,7 @@ def _cosine(
     lengths, axes = _lengths_and_axes(x, s, axes, "r2r")
     if orthogonalize is None or x.dtype.kind == "c":  # SciPy ignores it for complex input
         orthogonalize = norm == "ortho"
-    job = dct(
+    job = ops.dct.dct(
         x,
         common_dtype(x),
         type,

@@ -10,13 +10,11 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
+from blasshim import ops
 from blasshim.hooks.call import Call, operand
 from blasshim.hooks.registry import MATRIX, PRODUCT, R, hook
 from blasshim.hooks.rehearsal import Zeros
-from blasshim.ops import cholesky, eigh, matmul, qr, svd, triangular
-from blasshim.ops import lu as lu_op
-from blasshim.ops.checks import require
-from blasshim.ops.job import Job
+from blasshim.ops.job import Job, require
 
 _DTYPES = dict(zip("sdcz", map(np.dtype, "fdFD")))
 
@@ -63,7 +61,7 @@ def gemm(
     overwrite_c: Any = 0,
 ) -> Job:
     a, b, c = _array(a, dtype), _array(b, dtype), None if c is None else _array(c, dtype)
-    return matmul.update(
+    return ops.matmul.update(
         a.T if trans_a else a,
         b.T if trans_b else b,
         c,
@@ -89,7 +87,7 @@ def _rank_update(is_hermitian: bool) -> Callable[..., Job]:
         a, c = _array(a, dtype), None if c is None else _array(c, dtype)
         alpha, beta = _scalar(alpha, dtype), _scalar(beta, dtype)
         require(alpha != 0, "alpha is zero")
-        return matmul.update(
+        return ops.matmul.update(
             *((a.T, a) if trans else (a, a.T)),
             c,
             dtype,
@@ -120,7 +118,7 @@ def trsm(
 ) -> Job:
     a, b = _array(a, dtype), _array(b, dtype, may_be_vector=not side)
     require(a.shape == (b.shape[1 if side else 0],) * 2, "the shapes do not match")
-    return triangular.solve_triangular(
+    return ops.triangular.solve_triangular(
         a,
         b,
         dtype,
@@ -148,18 +146,18 @@ def trtrs(
 
 @_routine("lapack.gesv", "solve")
 def gesv(dtype: np.dtype, a: Any, b: Any, overwrite_a: Any = 0, overwrite_b: Any = 0) -> Job:
-    return lu_op.lu_factor(_array(a, dtype), dtype, _array(b, dtype, may_be_vector=True))
+    return ops.lu.lu_factor(_array(a, dtype), dtype, _array(b, dtype, may_be_vector=True))
 
 
 @_routine("lapack.getrf", "lu")
 def getrf(dtype: np.dtype, a: Any, overwrite_a: Any = 0) -> Job:
-    return lu_op.lu_factor(_array(a, dtype), dtype)
+    return ops.lu.lu_factor(_array(a, dtype), dtype)
 
 
 @_routine("lapack.getrs", "lu_solve")
 def getrs(dtype: np.dtype, lu: Any, piv: Any, b: Any, trans: Any = 0, overwrite_b: Any = 0) -> Call:
     swaps = operand(piv)
-    job = lu_op.lu_solve(_array(lu, dtype), swaps, _array(b, dtype, True), dtype, trans)
+    job = ops.lu.lu_solve(_array(lu, dtype), swaps, _array(b, dtype, True), dtype, trans)
     return Call(job, rehearsal=((lu, Zeros(swaps), b, trans, overwrite_b), {}))
 
 
@@ -168,18 +166,18 @@ def posv(
     dtype: np.dtype, a: Any, b: Any, lower: Any = 0, overwrite_a: Any = 0, overwrite_b: Any = 0
 ) -> Job:
     a, b = _array(a, dtype), _array(b, dtype, may_be_vector=True)
-    return cholesky.cholesky(a, dtype, lower=bool(lower), clean=False, b=b)
+    return ops.cholesky.cholesky(a, dtype, lower=bool(lower), clean=False, b=b)
 
 
 @_routine("lapack.potrf", "cholesky")
 def potrf(dtype: np.dtype, a: Any, lower: Any = 0, clean: Any = 1, overwrite_a: Any = 0) -> Job:
-    return cholesky.cholesky(_array(a, dtype), dtype, lower=bool(lower), clean=bool(clean))
+    return ops.cholesky.cholesky(_array(a, dtype), dtype, lower=bool(lower), clean=bool(clean))
 
 
 @_routine("lapack.potrs", "cho_solve")
 def potrs(dtype: np.dtype, c: Any, b: Any, lower: Any = 0, overwrite_b: Any = 0) -> Job:
     c, b = _array(c, dtype), _array(b, dtype, may_be_vector=True)
-    return cholesky.cho_solve(c, b, dtype, bool(lower))
+    return ops.cholesky.cho_solve(c, b, dtype, bool(lower))
 
 
 @_routine("lapack.geqrf", "qr")
@@ -192,7 +190,7 @@ def geqrf(dtype: np.dtype, a: Any, lwork: Any = None, overwrite_a: Any = 0) -> C
         work[0] = lapack.get_lapack_funcs("geqrf_lwork", dtype=dtype)(*array.shape)[0]
         return [packed, tau, work]
 
-    job = qr.qr(array, dtype, "packed", "tau")
+    job = ops.qr.qr(array, dtype, "packed", "tau")
     return Call(job, with_workspace, rehearsal=((a,), {"overwrite_a": overwrite_a}))
 
 
@@ -207,7 +205,7 @@ def gesdd(
 ) -> Call:
     array = _array(a, dtype)
     _require_workspace(lwork, 3 * min(array.shape))
-    job = svd.svd(array, dtype, vectors=bool(compute_uv), full=bool(full_matrices))
+    job = ops.svd.svd(array, dtype, vectors=bool(compute_uv), full=bool(full_matrices))
     rehearsal = ((a, compute_uv, full_matrices), {"overwrite_a": overwrite_a})
     if compute_uv:
         return Call(job, rehearsal=rehearsal)
@@ -230,7 +228,7 @@ def syevd(
 ) -> Call:
     array = _array(a, dtype)
     _require_workspace(lwork, len(array) ** 2 if compute_v else len(array))
-    job = eigh.eigh(array, dtype, lower=bool(lower), vectors=bool(compute_v))
+    job = ops.eigh.eigh(array, dtype, lower=bool(lower), vectors=bool(compute_v))
     # Without vectors, LAPACK leaves its scratch in their place.
     adjust = None if compute_v else lambda _, w: [w, np.zeros(array.shape, dtype, order="F")]
     return Call(job, adjust, rehearsal=((a, compute_v, lower), {"overwrite_a": overwrite_a}))

@@ -8,16 +8,12 @@ from typing import Any
 import numpy as np
 import scipy
 
+from blasshim import ops
 from blasshim.hooks import results
 from blasshim.hooks.call import Call, common_dtype, matrix, operand
 from blasshim.hooks.registry import hook
 from blasshim.hooks.rehearsal import Zeros
-from blasshim.ops import cholesky as cholesky_op
-from blasshim.ops import least_squares, triangular
-from blasshim.ops import lu as lu_op
-from blasshim.ops import solve as solve_op
-from blasshim.ops.checks import require
-from blasshim.ops.job import Decline, Job, double_of
+from blasshim.ops.job import Decline, Job, double_of, require
 
 # SciPy 1.18 changed three conventions that depend on values, so no rehearsal shows them.
 IS_1_18 = tuple(map(int, scipy.__version__.split(".")[:2])) >= (1, 18)
@@ -51,8 +47,8 @@ def _solve(a: Any, b: Any, assume_a: Any, lower: Any, transposed: Any, check_fin
     kind = _STRUCTURES[assume_a]
     kind = "hermitian" if kind == "symmetric" and dtype.kind == "f" else kind
     lower = assume_a == "lower triangular" if kind == "triangular" else bool(lower)
-    structure = solve_op.Structure(kind, lower and kind != "general")
-    job = solve_op.solve(a, b, dtype, structure, transpose=bool(transposed), with_condition=True)
+    structure = ops.solve.Structure(kind, lower and kind != "general")
+    job = ops.solve.solve(a, b, dtype, structure, transpose=bool(transposed), with_condition=True)
     emit = sys.modules["scipy.linalg._basic"]._format_emit_errors_warnings
 
     def warning(_: np.ndarray, rcond: np.ndarray) -> Callable[[], object] | None:
@@ -100,7 +96,7 @@ def det(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Call:
         require(not np.isnan(value).any(), "the complex determinant overflows")
         return [np.asarray(value, double_of(dtype))]
 
-    return Call(lu_op.determinant_factors(a, dtype), product)
+    return Call(ops.lu.determinant_factors(a, dtype), product)
 
 
 @hook("scipy.linalg.lu", "lu")
@@ -113,13 +109,13 @@ def lu(
 ) -> Job:
     a = _proper_matrix(a)
     permutation = "applied" if permute_l else "indices" if p_indices else "matrix"
-    return lu_op.lu_explicit(a, common_dtype(a), permutation)
+    return ops.lu.lu_explicit(a, common_dtype(a), permutation)
 
 
 @hook("scipy.linalg.lu_factor", "lu", example=lambda make: (make.square(),))
 def lu_factor(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Job:
     a = matrix(a)
-    return lu_op.lu_factor(a, common_dtype(a))
+    return ops.lu.lu_factor(a, common_dtype(a))
 
 
 def _lu_example(make: Any) -> tuple[Any, ...]:
@@ -134,14 +130,14 @@ def lu_solve(
     lu_and_piv: Any, b: Any, trans: Any = 0, overwrite_b: Any = False, check_finite: Any = True
 ) -> Call:
     packed, swaps, columns = matrix(lu_and_piv[0]), operand(lu_and_piv[1]), operand(b)
-    job = lu_op.lu_solve(packed, swaps, columns, common_dtype(packed, columns), _TRANS[trans])
+    job = ops.lu.lu_solve(packed, swaps, columns, common_dtype(packed, columns), _TRANS[trans])
     return Call(job, rehearsal=(((packed, Zeros(swaps)), b, trans, overwrite_b), {}))
 
 
 @hook("scipy.linalg.cholesky", "cholesky", example=lambda make: (make.dominant(),))
 def cholesky(a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True) -> Job:
     a = matrix(a)
-    return checked(cholesky_op.cholesky(a, common_dtype(a), lower=bool(lower)), check_finite)
+    return checked(ops.cholesky.cholesky(a, common_dtype(a), lower=bool(lower)), check_finite)
 
 
 @hook("scipy.linalg.cho_factor", "cholesky")
@@ -151,7 +147,7 @@ def cho_factor(
     a = matrix(a)
     is_in_place = overwrite_a and a.ndim == 2 and a.flags.forc and a.dtype.kind in "fc"
     clean = IS_1_18 and not is_in_place
-    job = cholesky_op.cholesky(a, common_dtype(a), lower=bool(lower), clean=clean)
+    job = ops.cholesky.cholesky(a, common_dtype(a), lower=bool(lower), clean=clean)
 
     def with_side(rehearsed: list[Any], factor: np.ndarray) -> list[Any]:
         is_array = isinstance(rehearsed[1], np.ndarray)
@@ -169,7 +165,7 @@ def _cho_example(make: Any) -> tuple[Any, ...]:
 def cho_solve(c_and_lower: Any, b: Any, overwrite_b: Any = False, check_finite: Any = True) -> Call:
     factor, columns, sides = matrix(c_and_lower[0]), operand(b), np.asarray(c_and_lower[1])
     lower = bool(sides.flat[0])  # cho_factor gives one for each member of a stack
-    job = cholesky_op.cho_solve(factor, columns, common_dtype(factor, columns), lower)
+    job = ops.cholesky.cho_solve(factor, columns, common_dtype(factor, columns), lower)
     return Call(checked(job, check_finite), rehearsal=(((factor, lower), b, overwrite_b), {}))
 
 
@@ -188,7 +184,7 @@ def solve_triangular(
     check_finite: Any = True,
 ) -> Job:
     a, b = matrix(a), operand(b)
-    job = triangular.solve_triangular(
+    job = ops.triangular.solve_triangular(
         a, b, common_dtype(a, b), lower=bool(lower), trans=_TRANS[trans], unit=bool(unit_diagonal)
     )
     return checked(job, check_finite)
@@ -221,14 +217,14 @@ def lstsq(
             residuals = kept if kept.size else kept.astype(x.dtype)
         return [x, residuals, rank, s]
 
-    return Call(least_squares.lstsq(a, b, dtype, rtol), adjust)
+    return Call(ops.least_squares.lstsq(a, b, dtype, rtol), adjust)
 
 
 def _pseudo_inverse(a: Any, atol: Any, rtol: Any, lower: bool | None) -> Job:
     a = matrix(a)
     dtype = common_dtype(a)
     rtol = max(a.shape[-2:]) * np.finfo(dtype).eps if rtol is None else rtol
-    return least_squares.pinv(a, dtype, rtol=float(rtol), atol=float(atol or 0), lower=lower)
+    return ops.least_squares.pinv(a, dtype, rtol=float(rtol), atol=float(atol or 0), lower=lower)
 
 
 @hook("scipy.linalg.pinv", "pinv")

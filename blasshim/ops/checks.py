@@ -6,7 +6,7 @@ import numpy as np
 
 from blasshim.device.interface import DeviceArray, Gpu
 from blasshim.device.transfer import without_repeats
-from blasshim.ops.job import Decline
+from blasshim.ops.job import require
 from blasshim.ops.matrices import conjugated, fetched, holds, probe, transposed
 
 # LAPACK rescales entries whose squares would overflow or vanish, and cuSOLVER may not.
@@ -15,11 +15,6 @@ _SMALLEST_LINE = {"f": 1e-16, "d": 1e-140}
 
 NOT_FINITE = "an operand has a NaN or an infinity"
 BADLY_SCALED = "an operand's entries are extremely large or small"
-
-
-def require(condition: bool | np.bool, reason: str) -> None:
-    if not condition:
-        raise Decline(reason)
 
 
 def require_finite(gpu: Gpu, a: DeviceArray, reason: str = NOT_FINITE) -> None:

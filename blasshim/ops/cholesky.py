@@ -3,8 +3,8 @@
 import numpy as np
 
 from blasshim.device.interface import DeviceArray, Gpu
-from blasshim.ops.checks import negligible, require, require_scaled
-from blasshim.ops.job import Job, as_columns, matrix_job
+from blasshim.ops.checks import negligible, require_scaled
+from blasshim.ops.job import Job, as_columns, matrix_job, require
 from blasshim.ops.matrices import (
     adjoint,
     diagonal,

@@ -9,9 +9,8 @@ from math import pi, prod
 import numpy as np
 
 from blasshim.device.interface import DeviceArray, Gpu
-from blasshim.ops.checks import require
 from blasshim.ops.fft import Step, resized, scale_of, transform_job
-from blasshim.ops.job import Job, Shape, complex_of
+from blasshim.ops.job import Job, Shape, complex_of, require
 
 # a, b and M less the length, by (is_sine, type).
 _FORMS = {

@@ -3,9 +3,9 @@
 import numpy as np
 
 from blasshim.device.interface import EIG_STACK_SIDE, DeviceArray, Gpu
-from blasshim.ops.checks import is_rounding_error, norms, require, require_scaled_lines
+from blasshim.ops.checks import is_rounding_error, norms, require_scaled_lines
 from blasshim.ops.eigh import INACCURATE, require_converged
-from blasshim.ops.job import Job, Shape, complex_of, double_of, matrix_job
+from blasshim.ops.job import Job, Shape, complex_of, double_of, matrix_job, require
 from blasshim.ops.matrices import diagonal, holds, probe
 
 _IMBALANCE = 1e4

@@ -9,11 +9,10 @@ from blasshim.ops.checks import (
     is_product,
     is_rounding_error,
     norms,
-    require,
     require_scaled,
     require_scaled_lines,
 )
-from blasshim.ops.job import Job, Shape, matrix_job, real_of
+from blasshim.ops.job import Job, Shape, matrix_job, real_of, require
 from blasshim.ops.matrices import adjoint, fetched, hermitian, holds, triangle
 from blasshim.ops.triangular import substitute
 

@@ -16,8 +16,8 @@ from blasshim.device.residency import Sighting
 from blasshim.device.startup import Device
 from blasshim.device.transfer import THREADED_BYTES, Arrival, Transfers, identity, without_repeats
 from blasshim.ops import tiles
-from blasshim.ops.checks import require, require_finite
-from blasshim.ops.job import Job, Result
+from blasshim.ops.checks import require_finite
+from blasshim.ops.job import Job, Result, require
 from blasshim.ops.matrices import symmetric
 
 # While other threads spin on every core, the lanes are late unless those are parked. That takes a

@@ -6,8 +6,8 @@ import numpy as np
 
 from blasshim.device.interface import DeviceArray, Gpu
 from blasshim.ops import lu
-from blasshim.ops.checks import require, require_scaled
-from blasshim.ops.job import Job, double_of, matrix_job
+from blasshim.ops.checks import require_scaled
+from blasshim.ops.job import Job, double_of, matrix_job, require
 from blasshim.ops.matrices import diagonal, fetched, holds, identity, norm1, triangle, with_diagonal
 
 _DEGREE = 13

@@ -17,6 +17,11 @@ class Decline(Exception):
     """The CPU must take this call. The message is the recorded reason."""
 
 
+def require(condition: bool | np.bool, reason: str) -> None:
+    if not condition:
+        raise Decline(reason)
+
+
 class Work(NamedTuple):
     """The size of a job, as the cost model sees it."""
 

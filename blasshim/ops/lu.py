@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from blasshim.device.interface import DeviceArray, Gpu
-from blasshim.ops.checks import negligible, require, require_scaled
-from blasshim.ops.job import INDEX, Compute, Job, Shape, as_columns, matrix_job, real_of
+from blasshim.ops.checks import negligible, require_scaled
+from blasshim.ops.job import INDEX, Compute, Job, Shape, as_columns, matrix_job, real_of, require
 from blasshim.ops.matrices import diagonal, holds, triangle, with_diagonal
 from blasshim.ops.triangular import require_invertible, substitute, substitution_job
 

@@ -8,10 +8,9 @@ from blasshim.ops.checks import (
     is_orthonormal,
     is_product,
     norms,
-    require,
     require_scaled_lines,
 )
-from blasshim.ops.job import Job, Shape, matrix_job
+from blasshim.ops.job import Job, Shape, matrix_job, require
 from blasshim.ops.matrices import (
     adjoint,
     diagonal,

@@ -8,8 +8,8 @@ import numpy as np
 
 from blasshim.device.interface import DeviceArray, Gpu
 from blasshim.ops import cholesky, lu, refinement
-from blasshim.ops.checks import require, require_scaled
-from blasshim.ops.job import Job, as_columns, real_of
+from blasshim.ops.checks import require_scaled
+from blasshim.ops.job import Job, as_columns, real_of, require
 from blasshim.ops.matrices import (
     adjoint,
     hermitian,

@@ -12,8 +12,8 @@ import numpy as np
 
 from blasshim.device.interface import DeviceArray, Gpu
 from blasshim.ops import eigh, polar
-from blasshim.ops.checks import is_orthonormal, is_product, require, require_scaled_lines
-from blasshim.ops.job import Compute, Job, Shape, double_of, matrix_job, real_of
+from blasshim.ops.checks import is_orthonormal, is_product, require_scaled_lines
+from blasshim.ops.job import Compute, Job, Shape, double_of, matrix_job, real_of, require
 from blasshim.ops.matrices import (
     adjoint,
     diagonal,

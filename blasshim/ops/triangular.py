@@ -3,8 +3,8 @@
 import numpy as np
 
 from blasshim.device.interface import DeviceArray, Gpu
-from blasshim.ops.checks import require, require_scaled
-from blasshim.ops.job import Compute, Job, as_columns, matrix_job
+from blasshim.ops.checks import require_scaled
+from blasshim.ops.job import Compute, Job, as_columns, matrix_job, require
 from blasshim.ops.matrices import conjugated, diagonal, holds, transposed
 
 
