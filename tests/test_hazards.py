@@ -251,13 +251,13 @@ def test_the_unread_triangle_is_ignored(garbage, dtype):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("batch", [(), (3,)])
 def test_eig_keeps_lapacks_conventions(function, dtype, batch):
-    w, v = run(lambda m: function(m.matrix(30, 30)), blasshim.gpu, dtype=dtype, batch=batch).result
+    w, v = run(lambda m: function(m.matrix(60, 60)), blasshim.gpu, dtype=dtype, batch=batch).result
     w, v = (w[-1], v[-1]) if batch else (w, v)
     firsts = np.flatnonzero(w.imag > 0)
     assert len(firsts) and np.array_equal(w[firsts + 1], w[firsts].conj())
     assert np.array_equal(v[:, firsts + 1], v[:, firsts].conj())
     np.testing.assert_allclose(nl.norm(v, axis=0), 1, rtol=1e-5)
-    assert not v[abs(v).argmax(0), np.arange(30)].imag.any()
+    assert not v[abs(v).argmax(0), np.arange(60)].imag.any()
 
 
 @every_dtype

@@ -12,7 +12,12 @@ import numpy as np
 DeviceArray: TypeAlias = Any
 
 EIG_STACK_SIDE = 256
-"""Up to this side, `geev` takes a stack in one call, which must be in double precision."""
+_EIG_SINGLE_SIDE = 48
+
+
+def is_eig_batched(count: int, side: int) -> bool:
+    """Whether `geev` takes the whole stack at once. It must then be in double precision."""
+    return side <= (EIG_STACK_SIDE if count > 1 else _EIG_SINGLE_SIDE)
 
 
 class Gpu(Protocol):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from blasshim.device.interface import EIG_STACK_SIDE, DeviceArray, Gpu
+from blasshim.device.interface import DeviceArray, Gpu, is_eig_batched
 from blasshim.ops.checks import is_rounding_error, norms, require_scaled_lines
 from blasshim.ops.eigh import INACCURATE, require_converged
 from blasshim.ops.job import Job, Shape, complex_of, double_of, matrix_job, require
@@ -45,7 +45,7 @@ def eig(a: np.ndarray, dtype: np.dtype, vectors: bool) -> Job:
         require(is_rounding_error(norms(gpu, error), n**0.5 * norms(gpu, a), a), INACCURATE)
         return [w, v] if vectors else [w]
 
-    is_batched = a.size > n * n and n <= EIG_STACK_SIDE
+    is_batched = is_eig_batched(a.size // n**2, n)
     results: list[tuple[Shape, np.dtype]] = [((n,), complex_of(dtype)), ((n, n), complex_of(dtype))]
     return matrix_job(
         "eig" if vectors else "eigvals",

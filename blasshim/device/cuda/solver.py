@@ -10,7 +10,7 @@ from nvmath.bindings import cublas, cusolver, cusolverDn
 from blasshim.device.cuda import stacked_eig, stacked_lu
 from blasshim.device.cuda.arrays import DATA_TYPE, LETTER, batches, column_major, pointers
 from blasshim.device.cuda.blas import Blas
-from blasshim.device.interface import EIG_STACK_SIDE, DeviceArray
+from blasshim.device.interface import DeviceArray, is_eig_batched
 
 _LOWER = cublas.FillMode.LOWER
 
@@ -193,7 +193,7 @@ class Solver(Blas):
 
     def geev(self, a: DeviceArray, vectors: bool) -> tuple[DeviceArray, DeviceArray, DeviceArray]:
         count, n, _ = a.shape
-        if count > 1 and n <= EIG_STACK_SIDE:
+        if is_eig_batched(count, n):
             return stacked_eig.solve(a, vectors)
         work, w = column_major(a), cupy.zeros((count, n), a.dtype.char.upper())
         v, info = cupy.empty(a.shape, a.dtype).swapaxes(1, 2), cupy.zeros((count, 1), np.int32)
