@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import subprocess
 import sys
 import time
@@ -76,7 +77,9 @@ def test_soak(gpu, report):
                 assert_close(call(a.copy(), b), expected, 2000 * np.finfo(a.dtype).eps)
 
     def count(call):
-        reasons["GPU" if call.route == "gpu" else call.reason.split(":")[0].split(" needs")[0]] += 1
+        reasons[
+            "GPU" if call.route == "gpu" else re.sub(r"\d+", "N", call.reason.split(":")[0])
+        ] += 1
 
     listeners.append(count)
     hog = subprocess.Popen([sys.executable, "-c", HOG])
