@@ -2,6 +2,7 @@
 
 import itertools
 import signal
+import weakref
 from collections import Counter
 
 import numpy as np
@@ -68,14 +69,22 @@ def test_a_failure_at_any_step_leaves_the_operands_for_the_cpu(call, card, monke
     a, b = make.array(80_000, 20), np.asfortranarray(make.square())
     with blasshim.cpu():
         expected = call(a.copy(), b.copy("F"))
+    allocated, allocate = [], double.Namespace.empty
+
+    def followed(*arguments):
+        allocated.append(weakref.ref(array := allocate(*arguments)))
+        return array
+
+    monkeypatch.setattr(double.Namespace, "empty", followed)
     for failing in itertools.count():
         recovery._failures.clear()
         fail_at(card, failing.__eq__, RuntimeError)
         result, record = attempt(lambda: call(a.copy(), b.copy("F")))
+        assert all(array() is None for array in allocated)
         if record.route == "gpu":
             break
         assert "injected" in record.reason and np.array_equal(result, expected)
-    assert failing > 12
+    assert failing > 12 and allocated
     np.testing.assert_allclose(result, expected, atol=1e-12)
 
 

@@ -269,7 +269,7 @@ def seal(array: np.ndarray) -> np.ndarray:
 
 
 def bytes_held() -> int:
-    return sum(buffer.key[1] for buffer in list(_buffers.values()) if buffer.copy is not None)
+    return sum([buffer.key[1] for buffer in list(_buffers.values()) if buffer.copy is not None])
 
 
 def evict(keep_bytes: int = 0) -> None:

@@ -88,15 +88,19 @@ class Transfers:
 
     def arrange(self, array: DeviceArray, host: np.ndarray) -> DeviceArray:
         """The view of an upload that has `host`'s shape and axes."""
+        if host.flags.c_contiguous and array.shape == host.shape:
+            return array
         distinct = without_repeats(host)
         order = memory_order(distinct)
         array = array.reshape([distinct.shape[axis] for axis in order]).transpose(inverse(order))
         return array if distinct is host else self._gpu.xp.broadcast_to(array, host.shape)
 
     def download(self, array: DeviceArray, host: np.ndarray) -> Batch:
-        order = memory_order(host)
-        host = host.transpose(order)
-        array = self._gpu.xp.ascontiguousarray(array.transpose(order))
+        if not host.flags.c_contiguous:
+            order = memory_order(host)
+            host, array = host.transpose(order), array.transpose(order)
+        if not array.flags.c_contiguous:
+            array = self._gpu.xp.ascontiguousarray(array)
         self.downloaded += host.nbytes
         if host.nbytes < self._threaded_bytes and host.flags.c_contiguous:
             self._gpu.get(array, host)

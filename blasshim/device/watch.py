@@ -20,8 +20,12 @@ _UFFDIO_WRITEPROTECT, _PAGEMAP_SCAN = 0xC018AA06, 0xC0606610
 _REGISTER_MODE_WP, _PROTECT, _CHECK_WPASYNC, _PAGE_IS_WRITTEN = 2, 1, 2, 2
 
 
+def _packed(*fields: int) -> bytearray:
+    return bytearray(struct.pack(f"{len(fields)}Q", *fields))
+
+
 def _ioctl(descriptor: int, request: int, *fields: int) -> int:
-    return fcntl.ioctl(descriptor, request, bytearray(struct.pack(f"{len(fields)}Q", *fields)))
+    return fcntl.ioctl(descriptor, request, _packed(*fields))
 
 
 @cache
@@ -64,23 +68,24 @@ class Watch:
         # The first and last pages are shared with other objects, so they are compared instead.
         self._start = address + -address % mmap.PAGESIZE
         self._end = address + size - (address + size) % mmap.PAGESIZE
-        self._margins = ((address, self._start - address), (self._end, address + size - self._end))
+        spans = ((address, self._start - address), (self._end, address + size - self._end))
+        self._margins = [(ctypes.c_char * length).from_address(start) for start, length in spans]
         self._range = (self._start, self._end - self._start)
         _ioctl(self._faults, _UFFDIO_REGISTER, *self._range, _REGISTER_MODE_WP, 0)
         _ioctl(self._faults, _UFFDIO_WRITEPROTECT, *self._range, _PROTECT)
         self._margin_bytes = self._read_margins()
+        self._found = (ctypes.c_uint64 * 3)()
+        where = (self._start, self._end, 0, ctypes.addressof(self._found), 1, 1)
+        self._scan = _packed(96, _CHECK_WPASYNC, *where, 0, _PAGE_IS_WRITTEN, 0, _PAGE_IS_WRITTEN)
 
     def _read_margins(self) -> list[bytes]:
-        return [ctypes.string_at(*margin) for margin in self._margins]
+        return [margin.raw for margin in self._margins]
 
     def is_unchanged(self) -> bool:
         if self._pid != os.getpid() or self._read_margins() != self._margin_bytes:
             return False
-        found = (ctypes.c_uint64 * 3)()
-        where = (self._start, self._end, 0, ctypes.addressof(found), 1, 1)
-        categories = (0, _PAGE_IS_WRITTEN, 0, _PAGE_IS_WRITTEN)
         try:
-            return not _ioctl(self._pagemap, _PAGEMAP_SCAN, 96, _CHECK_WPASYNC, *where, *categories)
+            return not fcntl.ioctl(self._pagemap, _PAGEMAP_SCAN, self._scan)
         except OSError:
             return False
 

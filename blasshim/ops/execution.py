@@ -74,22 +74,25 @@ def _allocate(result: Result) -> np.ndarray:
 def execute(job: Job, device: Device, reuse: Reuse, budget: float) -> Outcome:
     """Compute the results into new arrays, in at most `budget` bytes of GPU memory."""
     reused = residency.distinct(reuse)
-    if sum(seen.owner.nbytes for seen in reused) > budget * 0.9:
-        reuse, reused = [None] * len(reuse), []
-    budget -= sum(seen.owner.nbytes for seen in reused)
+    copies_bytes = sum([seen.owner.nbytes for seen in reused])
+    if copies_bytes > budget * 0.9:
+        return execute(job, device, [None] * len(reuse), budget)
+    new_bytes = sum([seen.owner.nbytes for seen in reused if seen.copy is None])
     sizes = upload_sizes(job)
-    resident = sum(size for size, seen in zip(sizes, reuse) if seen is not None)
+    resident = sum([size for size, seen in zip(sizes, reuse) if seen is not None])
     traffic = sum(sizes) - resident + download_size(job)
-    plan = tiles.plan(job, traffic, budget, resident)
-    held = sum(seen.owner.nbytes for seen in reused if seen.copy is not None)
-    residency.evict(keep_bytes=max(int(budget - plan.memory) + held, 1))
-    spare = budget - plan.memory + held - residency.bytes_held()
+    plan = tiles.plan(job, traffic, budget - copies_bytes, resident)
+    room = int(budget - plan.memory - new_bytes)
+    residency.evict(keep_bytes=max(room, 1))
 
     def may_keep(result: np.ndarray) -> bool:
-        fits = residency.SMALLEST_BYTES <= result.nbytes <= spare
-        return fits and sharing.has_room_to_keep(device.card, result.nbytes)
+        return (
+            result.nbytes >= residency.SMALLEST_BYTES
+            and result.nbytes <= room - residency.bytes_held() + new_bytes
+            and sharing.has_room_to_keep(device.card, result.nbytes)
+        )
 
-    traffic += sum(seen.owner.nbytes for seen in reused) - held
+    traffic += new_bytes
     is_crowded = traffic >= THREADED_BYTES and spinners.are_cores_busy()
     is_parking = is_crowded and traffic >= _PARKING_BYTES
     with (
@@ -175,7 +178,8 @@ class _Run:
                 results = ()
         for batches in leaving:
             _wait_for(batches)
-        gpu.synchronize()
+        if kept is not None:
+            gpu.synchronize()
         residency.offer_result(op, largest, kept)
         return hosts
 

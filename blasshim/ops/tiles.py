@@ -56,7 +56,7 @@ def _tile_bytes(job: Job, lengths: Lengths) -> tuple[int, int]:
 
 
 def _whole_footprint(job: Job) -> float:
-    sizes = (*(x.size for x in job.operands), *(prod(result.shape) for result in job.results))
+    sizes = [x.size for x in job.operands] + [prod(result.shape) for result in job.results]
     return job.scratch * sum(sizes) * job.dtype.itemsize
 
 
@@ -119,7 +119,7 @@ def plan(job: Job, traffic: int, budget: float, resident: int) -> Plan:
     """For a job that moves `traffic` bytes, and finds `resident` bytes of operands on the card."""
     whole, needed = [cut.length for cut in job.cuts], _whole_footprint(job) - resident
     independent = [i for i, cut in enumerate(job.cuts) if cut.result_axis is not None]
-    if independent and traffic >= 2 * _OVERLAP_BYTES and not job.is_symmetric:
+    if traffic >= 2 * _OVERLAP_BYTES and independent and not job.is_symmetric:
         longest = max(independent, key=lambda i: (min(whole[i], _MOST_OVERLAPPED), -i))
         lengths = whole.copy()
         pieces = min(_MOST_OVERLAPPED, traffic // _OVERLAP_BYTES)

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 from math import inf
+from operator import attrgetter
 from typing import NamedTuple
 
 from blasshim.device import residency, sharing, startup
@@ -50,7 +51,7 @@ def forget_routes() -> None:
 
 
 def load_of(job: Job, library: str) -> Load:
-    largest = max(job.operands, key=lambda operand: operand.size)
+    largest = max(job.operands, key=attrgetter("size"))
     flags = largest.flags
     layout = "C" if flags.c_contiguous else "F" if flags.f_contiguous else "strided"
     dtype, is_double = wire_dtype(largest, job).char, job.dtype.char in "dD"
@@ -167,6 +168,9 @@ def _by_cost(job: Job, load: Load, threads: int | None) -> Route:
     if reused:
         held = sum(size for seen, size in reused if seen.copy is not None)
         route = _compared(cpu, gpu * current.share_without_upload(load, held))
+        if route.is_gpu and all(seen.copy is not None for seen, _ in reused):
+            _start()
+            return route._replace(reuse=sightings)
         best_gpu *= current.share_without_upload(load, sum(size for _, size in reused))
         best = _compared(cpu, best_gpu)
     if not best.is_gpu:
@@ -180,7 +184,7 @@ def _by_cost(job: Job, load: Load, threads: int | None) -> Route:
             return Route(False, reason, snooze=snooze)
         _start()
         return _by_cost(job, load, threads)
-    model.ensure_measured(startup.start())
+    _start()
     if extra := tiles.extra_upload(job, startup.start().card.memory_limit):
         route = _compared(cpu, gpu + _upload_seconds(extra))
     if route.is_gpu:

@@ -27,7 +27,7 @@ _PADDED_ROWS = 1024
 def _strided(a: DeviceArray) -> tuple[DeviceArray, bool, int]:
     """The stack as cuBLAS can read it, whether it is row-major, and its leading dimension."""
     _, rows, columns = a.shape
-    _, down, across = (stride // a.itemsize for stride in a.strides)
+    down, across = a.strides[1] // a.itemsize, a.strides[2] // a.itemsize
     if (across == 1 or columns == 1) and (down >= columns or rows == 1):
         return a, True, columns if rows == 1 else down
     if (down == 1 or rows == 1) and (across >= rows or columns == 1):
@@ -36,6 +36,8 @@ def _strided(a: DeviceArray) -> tuple[DeviceArray, bool, int]:
 
 
 class Blas(Arrays):
+    _has_default_math: bool | None = None
+
     @cached_property
     def blas(self) -> int:
         handle = cublas.create()
@@ -47,7 +49,10 @@ class Blas(Arrays):
         # NVIDIA_TF32_OVERRIDE and CUBLAS_EMULATE_* lower the precision of every mode but the
         # pedantic one. It slows double precision, so that gets it only when it needs it.
         is_safe = a.dtype.char in "dD" and "CUBLAS_EMULATE_DOUBLE_PRECISION" not in os.environ
-        cublas.set_math_mode(self.blas, _DEFAULT if is_safe else _PEDANTIC)
+        if is_safe != self._has_default_math:
+            self._has_default_math = None  # unknown, should Ctrl-C come in between
+            cublas.set_math_mode(self.blas, _DEFAULT if is_safe else _PEDANTIC)
+            self._has_default_math = is_safe
         return getattr(cublas, LETTER[a.dtype.char] + name)
 
     def total(self, a: DeviceArray) -> float:

@@ -55,7 +55,7 @@ class CudaCard:
         self.memory_limit = settings.memory_limit(self.memory_total)
         self._pool = cupy.cuda.MemoryPool()
         self._permits = threading.Semaphore(_MOST_SESSIONS)
-        self._sessions: list[Session] = []
+        self._sessions: list[Session] = []  # so that a forked child frees none that was in use
         self._idle: list[Session] = []
         with self.session("start") as gpu:
             self._pool.set_limit(self.memory_limit)
