@@ -61,23 +61,30 @@ def rewriting_the_matrix(a, b):
     for _ in range(40):
         a *= -1
         a @ x
+        yield
 
 
 def modifying_every_result(a, b):
     for _ in range(20):
         c = a @ b
         c += 1
+        yield
+
+
+def step_seconds(steps):
+    return np.diff([time.perf_counter(), *(time.perf_counter() for _ in steps)])
 
 
 @pytest.mark.parametrize("loop", [rewriting_the_matrix, modifying_every_result])
 def test_loops_that_keep_writing(loop, report, monkeypatch):
     times = {True: [], False: []}
-    for is_on in (False, True, True, False) * 2:
+    for is_on in (False, True, True, False) * 4:
         monkeypatch.setattr(residency, "automatic", is_on)
         monkeypatch.setattr(residency, "_unused_results", {})  # as in a new process
         monkeypatch.setattr(residency, "_buffers", {})
-        times[is_on].append(seconds(loop, fresh(4096, 4096), fresh(4096, 4096)))
-    on, off = min(times[True]), min(times[False])
+        times[is_on].append(step_seconds(loop(fresh(4096, 4096), fresh(4096, 4096))))
+    # Whole loops vary by 5%. What residency costs falls on the same steps each time, and noise not.
+    on, off = (np.median(times[is_on], axis=0).sum() for is_on in (True, False))
     report(
         "Loops that keep writing, at 4096 (target: at most +3%)",
         loop=loop.__name__.replace("_", " "),
