@@ -10,6 +10,7 @@ import scipy.fft as sf
 import scipy.linalg as sl
 import scipy.signal
 
+from blasshim.hooks.call import IS_NUMPY_2_6
 from tests.parity import adjoint
 
 
@@ -32,6 +33,11 @@ def of_svd(result):
 def of_eigh(result):
     w, v = result[:2]
     return w, v @ adjoint(v), v * w[..., None, :] @ adjoint(v)
+
+
+def for_dot(make):
+    """NumPy 2.6 deprecates a stack as the second factor."""
+    return make.array(make.n, 4) if IS_NUMPY_2_6 else make.columns()
 
 
 def of_eigvals(w):
@@ -86,10 +92,10 @@ PRODUCTS = {
     "@= itself": Case(lambda m: operator.imatmul(a := m.square(), a)),
     "matmul out": Case(lambda m: into(m.matrix(m.m, 4), np.matmul, m.matrix(), m.columns())),
     "gram": Case(lambda m: gram(m.matrix())),
-    "dot": Case(lambda m: np.dot(m.matrix(), m.columns())),
+    "dot": Case(lambda m: np.dot(m.matrix(), for_dot(m))),
     "dot vector": Case(lambda m: np.dot(m.matrix(), m.vector())),
     "dot out": single(lambda m: into(m.matrix(m.m, 4), np.dot, m.matrix(), m.columns())),
-    "method dot": Case(lambda m: m.matrix().dot(m.columns())),
+    "method dot": Case(lambda m: m.matrix().dot(for_dot(m))),
     "inner": Case(lambda m: np.inner(m.matrix(), m.matrix())),
     "tensordot": single(lambda m: np.tensordot(m.array(3, m.m, m.n), m.matrix(), 2)),
     "einsum": single(lambda m: np.einsum("ij,jk", m.matrix(), m.columns(), optimize=True)),

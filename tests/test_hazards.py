@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import blasshim
+from blasshim.hooks.call import IS_NUMPY_2_6
 from blasshim.hooks.registry import hooks
 from blasshim.ops.job import Decline
 from tests.cases import CASES, of_eigh
@@ -355,7 +356,8 @@ def test_bad_arguments_raise_the_cpus_error(call):
         lambda m: np.matmul(m.columns(), m.matrix(), axes=[(1, 0), (1, 0), (0, 1)]),
         lambda m: np.matmul(a := m.square(), a.T, out=a.T),
         lambda m: nl.solve([[2, 1], [1, 3]], [1, 2]),
-        lambda m: nl.qr(m.matrix(), "full"),
+        lambda m: np.dot(m.matrix(), m.array(2, 6, 4)),
+        lambda m: m.array(2, 9, 6).dot(m.array(2, 6, 4)),
         lambda m: np.fft.fftn(m.matrix(), (4, 5)),
         lambda m: np.fft.fftn(m.matrix(), (-1, 5), (0, 1)),
         lambda m: np.fft.fftn(m.matrix(), axes=(0, 0, 1)),
@@ -489,3 +491,8 @@ def test_a_tall_qr_is_accurate_at_any_condition(condition, batch):
         q, r = nl.qr(a)
     assert p.calls[0].route == "gpu" and np.array_equal(r, np.triu(r))
     assert abs(q.mT @ q - np.eye(40)).max() < 1e-14 and nl.norm(q @ r - a) < 1e-14 * nl.norm(a)
+
+
+def test_a_mode_that_numpy_deprecates_and_then_removes():
+    outcome = assert_same(lambda m: nl.qr(m.matrix(), "full"), route=None)
+    assert isinstance(outcome.error, ValueError) if IS_NUMPY_2_6 else outcome.error is None

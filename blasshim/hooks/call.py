@@ -7,6 +7,8 @@ import numpy as np
 
 from blasshim.ops.job import Decline, Job, double_of, require
 
+IS_NUMPY_2_6 = tuple(map(int, np.__version__.split(".")[:2])) >= (2, 6)
+
 
 class Call(NamedTuple):
     """A job whose results are not simply the function's, one for one."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from blasshim import ops
-from blasshim.hooks.call import Call, numpy_dtype, operand, require_underflow_ignored
+from blasshim.hooks.call import IS_NUMPY_2_6, Call, numpy_dtype, operand, require_underflow_ignored
 from blasshim.hooks.registry import TRANSFORM, Example, Reader, hook
 from blasshim.hooks.transforms import default_lengths, example, small
 from blasshim.ops.job import require
@@ -25,9 +25,9 @@ def _call(a: Any, s: Any, axes: Any, norm: Any, out: Any, kind: str, forward: bo
         letter = np.result_type(a.dtype, 1.0).char
         result = (job.results[0].shape, letter.lower() if kind == "c2r" else letter.upper())
         fits = (operand(out).shape, out.dtype.char) == result and out.flags.writeable
-        # NumPy also puts each step's result there, unless the last step is the real one.
+        # Before 2.6, NumPy also puts each step's result there, unless the real step is last.
         is_steady = kind == "c2r" or lengths[:-1] == default_lengths(a, axes, kind)[:-1]
-        require(fits and is_steady, "out= is not simply the result's place")
+        require(fits and (is_steady or IS_NUMPY_2_6), "out= is not simply the result's place")
     return Call(job, out=out, threads=1)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from blasshim import ops
-from blasshim.hooks.call import Call, matrix, operand, require_underflow_ignored
+from blasshim.hooks.call import IS_NUMPY_2_6, Call, matrix, operand, require_underflow_ignored
 from blasshim.hooks.registry import PRODUCT, hook
 from blasshim.ops.job import Decline, Job, Result, require
 
@@ -40,6 +40,7 @@ def matmul(a: Any, b: Any, /, out: Any = None, *, axes: Any = None) -> Call:
 def dot(a: Any, b: Any, out: Any = None) -> Job:
     _require_plain_result(a, b)
     a, b, dtype = _factors(a, b, out)
+    require(not (IS_NUMPY_2_6 and a.ndim > 1 and b.ndim > 2), "this form of dot is deprecated")
     return ops.matmul.contract(a, np.moveaxis(b, -2, 0) if b.ndim > 2 else b, dtype)
 
 
