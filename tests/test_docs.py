@@ -11,10 +11,13 @@ import pytest
 from tests import programs
 
 PAGES = [programs.ROOT / "README.md", *sorted((programs.ROOT / "docs").glob("*.md"))]
+# Dask logs an error if a worker's heartbeat is still connecting when its cluster closes.
+NO_HEARTBEAT = "def dask_setup(worker): worker.periodic_callbacks['heartbeat'].callback_time = 1e6"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run_and_links_lead_somewhere(page):
+def test_examples_run_and_links_lead_somewhere(page, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__WORKER__PRELOAD", repr([NO_HEARTBEAT]))
     text = page.read_text()
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         assert programs.run(example).stderr == ""
