@@ -68,7 +68,8 @@ class Crossovers(NamedTuple):
             axes.set_title(trial.hook.label, fontsize=10)
             if (mark := marks[trial.hook.label]) is not None:
                 axes.axvline(mark, color="grey", linestyle=":", label="crossover")
-                axes.annotate(f" {mark:,}", (mark, 0.88), xycoords=axes.get_xaxis_transform())
+                # The curves rise, so this corner is free wherever they cross.
+                axes.legend([], title=f"GPU from {mark:,}", loc="upper left", framealpha=1)
         figure.legend(
             *figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3
         )
