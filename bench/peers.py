@@ -55,7 +55,7 @@ def cublas_xt(tile):
         (m, k), n, size = a.shape, b.shape[1], ctypes.c_size_t
         c, (zero, one) = np.empty((m, n), a.dtype), np.array([[0], [1]], a.dtype)
         gemm = getattr(library, f"cublasXt{'SDCZ'['fdFD'.index(a.dtype.char)]}gemm")
-        flips = [int(np.isfortran(x)) for x in (b, a)]
+        flips = [int(x.flags.fnc) for x in (b, a)]
         stored = [part for x in (b, a) for part in (x.ctypes, size(max(x.strides) // x.itemsize))]
         assert not library.cublasXtSetBlockDim(handle, tile)
         sizes = map(size, (n, m, k))
