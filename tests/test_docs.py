@@ -1,4 +1,4 @@
-"""The docs' examples run, and their generated table is current."""
+"""The docs' examples run, and their generated table and plot are current."""
 
 import json
 import re
@@ -44,3 +44,12 @@ def test_the_commands_of_the_profiling_page_run(tmp_path, monkeypatch):
 def test_the_table_of_offloaded_functions_is_current():
     script = runpy.run_path(programs.ROOT / "scripts" / "offloaded_table.py")
     assert script["table"]() in script["PAGE"].read_text()
+
+
+def test_the_speed_plot_shows_the_published_figures():
+    script = runpy.run_path(programs.ROOT / "scripts" / "speed_plot.py")
+    shown = re.findall(r">([^<]+)</text>", script["PLOT"].read_text())
+    rows = script["speed_ups"]()
+    ports, ours = np.transpose(list(rows.values()))
+    assert "\n".join(rows) in "\n".join(shown)
+    assert "\n".join(map(script["label"], [*ours, *ports])) in "\n".join(shown)
