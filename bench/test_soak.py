@@ -1,5 +1,6 @@
 """Three minutes of mixed calls from 16 threads, while another process keeps taking the card."""
 
+import operator
 import os
 import random
 import re
@@ -35,14 +36,9 @@ while True:
 """
 
 
-def multiply_in_place(a, b):
-    a @= b
-    return a
-
-
 CALLS = [
     np.matmul,
-    multiply_in_place,
+    operator.imatmul,
     lambda a, b: a.T @ a,
     lambda a, b: b @ a[0],
     lambda a, b: np.linalg.solve(a, b[:, :5]),

@@ -27,10 +27,6 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "whole_gpu: needs a real GPU that no other test is using")
-
-
 def pytest_report_header():
     return f"device: {'real GPU' if double.HAS_GPU else 'test double'}"
 

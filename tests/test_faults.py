@@ -1,6 +1,7 @@
 """Whatever fails on the device, the caller gets the CPU's answer."""
 
 import itertools
+import operator
 import signal
 import weakref
 from collections import Counter
@@ -50,15 +51,10 @@ def attempt(call):
         return call(), p.calls[-1]
 
 
-def multiply_in_place(a, b):
-    a @= b
-    return a
-
-
 @pytest.mark.parametrize(
     "call",
     [
-        multiply_in_place,
+        operator.imatmul,
         lambda a, b: np.matmul(a, b, out=a[::-1]),
         lambda a, b: sl.solve(b, a.T, overwrite_a=True, overwrite_b=True),
     ],

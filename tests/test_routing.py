@@ -47,9 +47,9 @@ def predicted(name, *arguments, on="reference", threads=16, **options):
     """Seconds on the CPU and the GPU, for a call that need not run."""
     timing.timed_hooks()
     hook = next(hook for hook in hooks.values() if hook.label.startswith(name))
-    call = hook.read(*arguments, **options)
-    load = decision.load_of(getattr(call, "job", call), hook.library)
-    return CostModel(simulated(on)).seconds(load, getattr(call, "threads", None) or threads)
+    call = hook.describe(*arguments, **options)
+    load = decision.load_of(call.job, hook.library)
+    return CostModel(simulated(on)).seconds(load, call.threads or threads)
 
 
 def wins(*arguments, **options):

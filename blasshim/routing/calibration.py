@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from blasshim.ops.job import Work
 
 FORMAT = 1
+REFERENCE_FILE = Path(__file__).with_name("reference.json")
 
 
 class Rates(NamedTuple):
@@ -106,4 +107,4 @@ def read(path: Path) -> Calibration:
 @cache
 def reference() -> Calibration:
     """The calibration that ships with the package, and that all others refine."""
-    return read(Path(__file__).with_name("reference.json"))
+    return read(REFERENCE_FILE)

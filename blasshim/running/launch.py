@@ -16,14 +16,14 @@ from blasshim import settings
 from blasshim.running.plan import Plan
 
 _BOOT = Path(__file__).with_name("boot")
-_SHIPPED = _BOOT.parent.with_name("routing") / "reference.json"
 _FLAGS_THAT_SKIP_BOOT = ("-E", "-I", "-S")
 
 
 def checked_calibration(name: str) -> str:
     from blasshim.routing import calibration
 
-    path = _SHIPPED if name.strip().lower() == "h100" else Path(name).expanduser().absolute()
+    is_shipped = name.strip().lower() == "h100"
+    path = calibration.REFERENCE_FILE if is_shipped else Path(name).expanduser().absolute()
     try:
         calibration.read(path)
     except (OSError, ValueError) as error:
