@@ -25,6 +25,8 @@ from blasshim.timing import Trial
 _LONG_SECONDS = 8e-3
 # Calls near a crossover are cut off at this GPU time.
 _NEAR_SECONDS = 8e-3
+# Calls whose sides are predicted to differ by more take most of the time, and teach the least.
+_CLOSE = 2.2
 # The share of the whole time that goes to one large call of each function.
 _LARGE_SHARE = 0.15
 
@@ -69,6 +71,11 @@ def _near_crossovers(hooks: list[Hook], current: CostModel, random: Random) -> l
     ]
 
 
+def _is_close(trial: Trial, current: CostModel) -> bool:
+    predictions = (trial.predicted(current, threads) for threads in (1, current.rates.threads))
+    return any(1 / _CLOSE < cpu / gpu < _CLOSE for cpu, gpu in predictions)
+
+
 def _large(hooks: list[Hook], current: CostModel, seconds_each: float) -> list[Trial]:
     def is_too_long(trial: Trial) -> bool:
         cpu, gpu = trial.predicted(current, 1)
@@ -87,7 +94,9 @@ def _rounds(seconds: float, current: CostModel) -> Iterator[list[Trial]]:
         _large(library, current, seconds * _LARGE_SHARE / len(hooks)) for library in libraries
     )
     for library in itertools.cycle(libraries):
-        yield _near_crossovers(library, model.current(), random)
+        trials = _near_crossovers(library, current := model.current(), random)
+        # Where no call is close, as on a very slow bus, all are worth as much.
+        yield [trial for trial in trials if _is_close(trial, current)] or trials
 
 
 def calibrate(seconds: float, progress: Callable[[float], None]) -> Crossovers:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from blasshim.device import startup
+from blasshim.device.interface import SOLVE_STACK_SIDE, STAGING_BYTES
 
 
 def each(function, *stacks):
@@ -36,7 +37,7 @@ class Namespace:
 
 class Gpu:
     def __init__(self, card):
-        self._step, self.xp = card.step, Namespace(card)
+        self._step, self.xp, self.channel = card.step, Namespace(card), Channel(card)
 
     def put(self, host):
         self._step("upload")
@@ -97,6 +98,14 @@ class Gpu:
             lu[j + 1 :, j] = (lu[j + 1 :, j] - lu[j + 1 :, :j] @ lu[:j, j]) / lu[j, j]
         return lu[None]
 
+    def solve_small(self, a, b):
+        assert a.dtype == b.dtype and max(b.shape[1:]) <= SOLVE_STACK_SIDE[a.dtype.kind]
+        lu, swaps = self.getrf(a)
+        y = np.take_along_axis(b, self.row_order(swaps, b.shape[1])[:, :, None], 1)
+        x = self.trsm(lu, self.trsm(lu, y, lower=True, unit=True), lower=False)
+        pivots = abs(lu.diagonal(0, 1, 2))
+        return x, pivots.min(1) / pivots.max(1)
+
     def row_order(self, swaps, rows):
         order = np.tile(np.arange(rows), (len(swaps), 1))
         for member, member_swaps in zip(order, swaps.tolist()):
@@ -149,8 +158,8 @@ class Gpu:
 class Channel:
     """Copies as late as it may, so that a missing wait shows."""
 
-    def __init__(self, card, size):
-        self._card, self.staging, self._copies = card, np.empty(size, np.uint8), []
+    def __init__(self, card):
+        self._card, self.staging, self._copies = card, np.empty(STAGING_BYTES, np.uint8), []
 
     def _sides(self, staged, array, offset, pitch):
         strides = (pitch, staged.itemsize) if pitch else None
@@ -185,8 +194,8 @@ class Card:
         with np.errstate(all="ignore"):
             yield Gpu(self)
 
-    def channel(self, size):
-        return Channel(self, size)
+    def channel(self):
+        return Channel(self)
 
     def memory_held(self):
         return 0

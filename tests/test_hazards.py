@@ -105,6 +105,28 @@ def test_one_tiny_member_of_a_stack(name, dtype, scale):
     assert_same(CASES[name].call, lambda result: result[1], None, 1e-3, **options)
 
 
+@every_dtype
+@pytest.mark.parametrize("layout", ["C", "F", "reversed"])
+@pytest.mark.parametrize("n", [2, 31, 33, 48, 49, 64, 65])
+def test_stacks_that_need_pivoting_at_each_size_of_kernel(n, layout, dtype):
+    def solutions(m):
+        permutations = np.array([m.rng.permutation(np.eye(n)) for _ in range(5)])
+        a = m.of(5 * n**0.5 * permutations + m.noise(5, n, n))
+        few, many = m.array(5, n, 3), m.array(5, n, 70)
+        return nl.solve(a, few), nl.solve(a[0], few), sl.solve(a, many), sl.inv(a)
+
+    outcome = assert_same(solutions, dtype=dtype, layout=layout, n=n)
+    assert {call.route for call in outcome.calls} == {"gpu"}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_subnormals_in_a_stack_of_solutions(dtype):
+    def solution(m):
+        return sl.solve(m.of([[[1, 1], [0, 1]]] * 2), m.of([[[1], [1e-40]]] * 2), assume_a="gen")
+
+    assert assert_same(solution, dtype=dtype).result.all()
+
+
 def test_numpy_computes_float32_in_double():
     assert_same(lambda m: nl.inv(m.of(sl.hilbert(6))), dtype="float32", rtol=2e-7)
     assert_same(

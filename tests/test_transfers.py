@@ -8,7 +8,7 @@ import pytest
 import scipy.linalg
 
 import blasshim
-from blasshim.device import lanes, spinners, startup
+from blasshim.device import interface, lanes, residency, spinners, startup
 from blasshim.ops import tiles
 from tests import programs
 from tests.cases import CASES
@@ -17,9 +17,7 @@ from tests.parity import LAYOUTS, Operands, assert_same
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("shape", [(1000, 801), (3, 700_001), (700_001, 3), (2, 3, 300, 401)])
-@pytest.mark.parametrize("is_busy", [False, True])
-def test_large_operands_arrive_exactly(shape, layout, is_busy, monkeypatch):
-    monkeypatch.setattr(spinners, "are_cores_busy", lambda: is_busy)
+def test_large_operands_arrive_exactly(shape, layout):
     make = Operands(layout=layout)
     a, out = make.array(*shape), make.array(*shape)
     left = shape[-2] < shape[-1]
@@ -33,7 +31,7 @@ def test_large_operands_arrive_exactly(shape, layout, is_busy, monkeypatch):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("lower", [False, True])
 def test_only_the_triangle_crosses_the_bus(lower, layout, monkeypatch):
-    monkeypatch.setattr(spinners, "are_cores_busy", lambda: False)
+    monkeypatch.setattr(residency, "automatic", False)  # equal copies can look like one array
 
     def definite(m):
         return m.of(m.noise(901, 901) + 200 * np.eye(901))
@@ -73,7 +71,21 @@ def test_overlapping_windows():
 
 
 def test_pinned_memory_is_bounded():
-    assert lanes.MOST_LANES * lanes.STAGING_BYTES < 256 << 20
+    assert lanes.MOST_LANES * interface.STAGING_BYTES < 256 << 20
+
+
+def test_a_call_does_not_wait_for_lanes_that_are_held_up():
+    free, held_up = threading.Event(), []
+    crew = startup.start().lanes
+    try:
+        for _ in range(lanes.MOST_LANES):
+            held_up.append(lanes.Batch(lambda pieces, _: (list(pieces), free.wait()), [0]))
+            crew.submit(held_up[-1], 1)
+        assert_same(lambda m: m.array(1000, 801) @ np.eye(801))
+    finally:
+        free.set()
+    for batch in held_up:
+        batch.wait()
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -11,8 +11,11 @@ import numpy as np
 
 DeviceArray: TypeAlias = Any
 
+STAGING_BYTES = 4 << 20
 EIG_STACK_SIDE = 256
 _EIG_SINGLE_SIDE = 48
+SOLVE_STACK_SIDE = {"f": 64, "c": 48}
+"""The most rows or columns for `solve_small`, for real and for complex matrices."""
 
 
 def is_eig_batched(count: int, side: int) -> bool:
@@ -26,6 +29,10 @@ class Gpu(Protocol):
     xp: Any
     """The array namespace. Its arithmetic may flush single-precision subnormals to zero, and its
     reductions are slow to compile: use `reduce`."""
+
+    @property
+    def channel(self) -> "Channel":
+        """The calling thread's, for its share of a transfer."""
 
     def put(self, host: np.ndarray) -> DeviceArray:
         """Upload a small C-contiguous array."""
@@ -77,6 +84,9 @@ class Gpu(Protocol):
     def getrf_unpivoted(self, a: DeviceArray) -> DeviceArray:
         """Packed LU factors of a stack of one, which a small pivot makes useless."""
 
+    def solve_small(self, a: DeviceArray, b: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
+        """Solve a x = b by LU. Also gives each member's smallest pivot over its largest."""
+
     def row_order(self, swaps: DeviceArray, rows: int) -> DeviceArray:
         """The permutation that `swaps` make of `rows` rows, as indices."""
 
@@ -103,7 +113,7 @@ class Gpu(Protocol):
 
 
 class Channel(Protocol):
-    """A pinned staging buffer and a stream, owned by one lane.
+    """A pinned staging buffer and a stream, owned by one thread.
 
     Its copies run in order, and are only sure to be over after `wait`. `staged` is a contiguous
     view of the buffer, and `offset` and `pitch` place a `Piece` in `array`.
@@ -131,7 +141,8 @@ class Card(Protocol):
     def session(self, label: str) -> AbstractContextManager[Gpu]:
         """NVIDIA's profilers show it as a range with that label."""
 
-    def channel(self, size: int) -> Channel: ...
+    def channel(self) -> Channel:
+        """A new one, for the calling lane."""
 
     def memory_held(self) -> int:
         """Bytes that blasshim has taken from the card."""

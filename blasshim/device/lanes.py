@@ -3,19 +3,17 @@
 One thread copies about 7 GB/s and the bus takes 55, so a transfer needs many.
 """
 
-import itertools
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from queue import SimpleQueue
 from typing import Any
 
 from blasshim.device.interface import Card, Channel
 
-STAGING_BYTES = 4 << 20
 # More only wait for the host's memory, and for the GIL.
 MOST_LANES = 12
 
@@ -24,16 +22,22 @@ Work = Callable[[Iterator[Any], Channel], None]
 
 
 class Batch:
-    """Pieces under way. It holds their arrays, so none is freed while it is being copied."""
+    """Pieces under way. It holds their arrays, so none is freed while it is being copied.
 
-    def __init__(self, work: Work | None = None, pieces: Iterable[Any] = (), lanes: int = 0):
-        self._work, self._pieces = work, deque(pieces)
-        self.lanes = min(lanes, len(self._pieces))
-        self._finished = itertools.count(1)
+    With `own_channel`, whoever waits takes pieces too, and so never waits for a lane to wake.
+    """
+
+    def __init__(
+        self, work: Work, pieces: Iterable[Any], own_channel: Channel | None = None
+    ) -> None:
+        self._work: Work | None = work
+        self._pieces, self._own_channel = deque(pieces), own_channel
+        self._working: set[int] = set()
         self._error: Exception | None = None
-        self._done = threading.Event()
-        if not self.lanes:
-            self._done.set()
+        self._lanes_done = threading.Event()
+
+    def __len__(self) -> int:
+        return len(self._pieces)
 
     def _unclaimed(self) -> Iterator[Any]:
         with suppress(IndexError):
@@ -41,19 +45,27 @@ class Batch:
                 yield self._pieces.popleft()
 
     def take_part(self, open_channel: Callable[[], Channel]) -> None:
+        self._working.add(lane := threading.get_ident())
         try:
-            if self._work and self._pieces:
+            if self._pieces and self._work:
                 self._work(self._unclaimed(), open_channel())
         except Exception as error:
             self._error = error
             self._pieces.clear()
-        if next(self._finished) == self.lanes:
-            self._work = None  # the caller must find its arrays unreferenced when it wakes
-            self._done.set()
+        self._working.remove(lane)
+        if not self._working:
+            self._lanes_done.set()
+
+    def _finish(self) -> None:
+        # In this order, because a lane enlists before it claims a piece.
+        if self._pieces or self._working:
+            self._lanes_done.wait()
+        self._work = None  # a late lane must not keep the arrays alive
 
     def wait(self) -> None:
-        if self.lanes:
-            self._done.wait()
+        if self._pieces and self._work and self._own_channel:
+            self._work(self._unclaimed(), self._own_channel)
+        self._finish()
         if self._error is not None:
             try:
                 raise self._error
@@ -63,7 +75,7 @@ class Batch:
     def cancel(self) -> None:
         """Skip the pieces that have not begun, and wait for the others."""
         self._pieces.clear()
-        self._done.wait()
+        self._finish()
         self._error = None
 
 
@@ -78,12 +90,10 @@ class Lanes:
         for thread in self._threads:
             thread.start()
 
-    def submit(self, work: Work, pieces: Iterable[Any], most_lanes: int = MOST_LANES) -> Batch:
+    def submit(self, batch: Batch, most_lanes: int) -> None:
         """Batches begin in the order of submission."""
-        batch = Batch(work, pieces, min(most_lanes, len(self._threads)))
-        # One call into C, so that Ctrl-C cannot leave a batch half queued.
-        deque(map(self._queue.put, itertools.repeat(batch, batch.lanes)), maxlen=0)
-        return batch
+        for _ in range(min(most_lanes, len(batch), len(self._threads))):
+            self._queue.put(batch)
 
     def close(self) -> None:
         """Let running copies end before CUDA is torn down."""
@@ -93,6 +103,6 @@ class Lanes:
             thread.join(timeout=1)
 
     def _serve(self) -> None:
-        open_channel = cache(partial(self._card.channel, STAGING_BYTES))
+        open_channel = cache(self._card.channel)
         while (batch := self._queue.get()) is not None:
             batch.take_part(open_channel)

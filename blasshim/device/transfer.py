@@ -1,33 +1,36 @@
 """Moves arrays of any layout between ordinary NumPy memory and the card."""
 
 import mmap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache, partial
-from math import inf, isqrt
-from typing import NamedTuple
+from math import isqrt
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from blasshim._gate import address
-from blasshim.device.interface import Channel, DeviceArray, Gpu
-from blasshim.device.lanes import MOST_LANES, STAGING_BYTES, Batch, Lanes
+from blasshim.device.interface import STAGING_BYTES, Channel, DeviceArray, Gpu
+from blasshim.device.lanes import MOST_LANES, Batch, Lanes, Work
 from blasshim.device.pieces import Piece, cut
 
 # Below this, waking the lanes takes longer than the driver's own copy.
-THREADED_BYTES = 6 << 20
+_THREADED_BYTES = 5 << 20
 # What a lane copies in the time that it takes to wake one.
-_WAKING_BYTES = 1 << 20
+_WAKING_BYTES = 640 << 10
+# How much longer it takes to gather or convert elements than to copy them as they lie.
+_GATHERING = 3
 _HUGE_PAGE = 2 << 20
-_FAULT_BYTES = 4 * _HUGE_PAGE
-_DONE = Batch()
 
 
 class Arrival(NamedTuple):
+    """An array that is being filled, on the card or on the host."""
+
     array: DeviceArray
-    batch: Batch = _DONE
+    batch: Batch | None = None
 
     def wait(self) -> DeviceArray:
-        self.batch.wait()
+        if self.batch is not None:
+            self.batch.wait()
         return self.array
 
 
@@ -66,10 +69,11 @@ class Transfers:
     Where `lower` is given, only that triangle of a square matrix needs to cross the bus.
     """
 
-    def __init__(self, gpu: Gpu, lanes: Lanes, avoids_lanes: bool = False) -> None:
+    def __init__(self, gpu: Gpu, lanes: Lanes) -> None:
         self._gpu, self._lanes = gpu, lanes
-        self._threaded_bytes = inf if avoids_lanes else THREADED_BYTES
         self._batches: list[Batch] = []
+        self._preparing: list[Batch] = []
+        self._cleared: dict[tuple[object, ...], bool | None] = {}
         self.uploaded = self.downloaded = 0
 
     def __enter__(self) -> "Transfers":
@@ -83,9 +87,9 @@ class Transfers:
         """Start to upload the distinct elements in memory order; `arrange` undoes that."""
         host = without_repeats(host)
         order = memory_order(host)
-        host, size = host.transpose(order), host.size * dtype.itemsize
-        if size < self._threaded_bytes:
-            self.uploaded += size
+        host = host.transpose(order)
+        if _effort(host, dtype) < _THREADED_BYTES:
+            self.uploaded += host.size * dtype.itemsize
             return Arrival(self._gpu.put(np.ascontiguousarray(host, dtype)))
         self._gpu.synchronize()  # the pool may hand out memory that a queued kernel still uses
         array = self._gpu.xp.empty(host.shape, dtype)
@@ -102,64 +106,80 @@ class Transfers:
         array = array.reshape([distinct.shape[axis] for axis in order]).transpose(inverse(order))
         return array if distinct is host else self._gpu.xp.broadcast_to(array, host.shape)
 
-    def download(self, array: DeviceArray, host: np.ndarray, lower: bool | None = None) -> Batch:
+    def prepare(self, fresh: np.ndarray, lower: bool | None) -> None:
+        """Have the kernel map a new array's pages now, while the card is busy.
+
+        One that is zero outside a triangle gets its zeros too, and `download` then spares them.
+        """
+        if fresh.nbytes < _THREADED_BYTES:
+            return
+        clears = lower is not None and _is_square(fresh)
+        if clears:
+            self._cleared[identity(fresh)] = lower
+        memory, step = fresh.ravel("K").view(np.uint8), 1 if clears else mmap.PAGESIZE
+        # Cut at huge-page borders: two threads that fault in one page both clear it.
+        length = _HUGE_PAGE * min(4, 1 + memory.size // (2 * MOST_LANES * _HUGE_PAGE))
+        starts = range(-(address(memory) % _HUGE_PAGE), memory.size, length)
+        pages = (memory[max(at, 0) : at + length : step] for at in starts)
+        self._preparing.append(self._submit(_touch, pages, _lanes_worth_waking(memory.size)))
+
+    def download(self, array: DeviceArray, host: np.ndarray) -> Arrival:
+        lower = self._cleared.get(identity(host)) if self._cleared else None
         order = memory_order(host)
         if not host.flags.c_contiguous:
             host, array = host.transpose(order), array.transpose(order)
         if not array.flags.c_contiguous:
             array = self._gpu.xp.ascontiguousarray(array)
-        if host.nbytes < self._threaded_bytes and host.flags.c_contiguous:
+        while self._preparing:
+            self._preparing.pop().wait()
+        if host.nbytes < _THREADED_BYTES and host.flags.c_contiguous:
             self.downloaded += host.nbytes
             self._gpu.get(array, host)
-            return _DONE
+            return Arrival(host)
         self._gpu.synchronize()
         batch, size = self._start(_receive, array, host, _stored_side(host, order, lower))
         self.downloaded += size
-        return batch
-
-    def fault_in(self, fresh: np.ndarray, lower: bool | None) -> Batch:
-        """Have the kernel map a new array's pages now, while the card is busy.
-
-        One that is to receive only a triangle gets its zeros too.
-        """
-        clears = lower is not None and _is_square(fresh)
-        if fresh.nbytes < self._threaded_bytes * (1 if clears else 2):
-            return _DONE
-        memory, step = fresh.ravel("K").view(np.uint8), 1 if clears else mmap.PAGESIZE
-        # Cut at huge-page borders: two threads that fault in one page both clear it.
-        starts = range(-(address(memory) % _HUGE_PAGE), memory.size, _FAULT_BYTES)
-        pages = (memory[max(at, 0) : at + _FAULT_BYTES : step] for at in starts)
-        self._batches.append(self._lanes.submit(_touch, pages))
-        return self._batches[-1]
+        return Arrival(host, batch)
 
     def _start(
         self, move: Callable[..., None], array: DeviceArray, host: np.ndarray, lower: bool | None
     ) -> tuple[Batch, int]:
         """The copy between two arrays in one memory order, and the bytes that it moves."""
-        lanes = _lanes_worth_waking(array.nbytes)
+        lanes = _lanes_worth_waking(_effort(host, array.dtype))
         piece_bytes = min(STAGING_BYTES, array.nbytes // lanes + mmap.PAGESIZE)
         pieces = list(cut(host, array.itemsize, piece_bytes, lower))
-        self._batches.append(self._lanes.submit(partial(_move_all, move, array), pieces, lanes))
-        return self._batches[-1], sum([piece.host.size for piece in pieces]) * array.itemsize
+        batch = self._submit(partial(_move_all, move, array), pieces, lanes)
+        return batch, sum([piece.host.size for piece in pieces]) * array.itemsize
+
+    def _submit(self, work: Work, pieces: Iterable[Any], lanes: int) -> Batch:
+        self._batches.append(batch := Batch(work, pieces, self._gpu.channel))
+        self._lanes.submit(batch, lanes)
+        return batch
 
 
 def copy_on_host(lanes: Lanes, target: np.ndarray, source: np.ndarray) -> None:
     """`target[...] = source` for arrays of one shape and dtype, on many threads."""
-    if source.nbytes < THREADED_BYTES:
+    if source.nbytes < _THREADED_BYTES:
         target[...] = source
         return
     axis = max(memory_order(target), key=lambda axis: min(target.shape[axis], MOST_LANES))
-    parts = zip(*(np.array_split(array, MOST_LANES, axis) for array in (target, source)))
-    batch = lanes.submit(_copy, parts, _lanes_worth_waking(source.nbytes))
+    batch = Batch(_copy, zip(*(np.array_split(x, MOST_LANES, axis) for x in (target, source))))
     try:
+        lanes.submit(batch, _lanes_worth_waking(source.nbytes))
         batch.wait()
     finally:
         batch.cancel()
 
 
+def _effort(host: np.ndarray, dtype: np.dtype) -> int:
+    """The bytes of a plain copy that would take as long."""
+    is_plain = host.flags.c_contiguous and host.dtype == dtype
+    return host.size * dtype.itemsize * (1 if is_plain else _GATHERING)
+
+
 def _lanes_worth_waking(size: int) -> int:
     """They wake one after the other, so each further one saves less and costs the same."""
-    return 1 + isqrt(size // _WAKING_BYTES)
+    return min(MOST_LANES + 1, 1 + isqrt(size // _WAKING_BYTES))
 
 
 def _is_square(host: np.ndarray) -> bool:

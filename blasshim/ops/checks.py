@@ -6,7 +6,7 @@ import numpy as np
 
 from blasshim.device.interface import DeviceArray, Gpu
 from blasshim.device.transfer import without_repeats
-from blasshim.ops.job import require
+from blasshim.ops.job import Decline, require
 from blasshim.ops.matrices import conjugated, fetched, holds_for, probe, transposed
 
 # LAPACK rescales entries whose squares would overflow or vanish, and cuSOLVER may not.
@@ -21,24 +21,27 @@ def require_finite(gpu: Gpu, a: DeviceArray, reason: str = NOT_FINITE) -> None:
     require(isfinite(gpu.total(a)), reason)
 
 
-def _is_zero_or_above(gpu: Gpu, sizes: DeviceArray, least: float) -> bool:
-    return holds_for(gpu, sizes, lambda size: (size == 0) | (size > least))
-
-
 def require_scaled(gpu: Gpu, a: DeviceArray) -> None:
     """Every member of the stack is finite, and zero or of moderate magnitude."""
     smallest, largest = _MAGNITUDES[a.dtype.char.lower()]
     a = without_repeats(a)
-    total, least = gpu.total(a), smallest * (a.size // len(a))
-    require(isfinite(total), NOT_FINITE)
-    require(total < largest and not 0 < total <= least, BADLY_SCALED)
-    if len(a) > 1:
-        require(_is_zero_or_above(gpu, gpu.reduce("abs_sum", a), least), BADLY_SCALED)
+
+    def is_moderate(total: DeviceArray) -> DeviceArray:
+        return (total == 0) | (total > smallest * (a.size // len(a))) & (total < largest)
+
+    if len(a) == 1:
+        is_scaled = is_moderate(gpu.total(a))
+    else:
+        is_scaled = holds_for(gpu, gpu.reduce("abs_sum", a), is_moderate)
+    if not is_scaled:
+        require_finite(gpu, a)
+        raise Decline(BADLY_SCALED)
 
 
 def can_be_squared(gpu: Gpu, sizes: DeviceArray, dtype: np.dtype) -> bool:
     """Whether these magnitudes are numbers whose squares do not underflow in `dtype`."""
-    return _is_zero_or_above(gpu, sizes, _SMALLEST_LINE[dtype.char.lower()])
+    least = _SMALLEST_LINE[dtype.char.lower()]
+    return holds_for(gpu, sizes, lambda size: (size == 0) | (size > least))
 
 
 def require_scaled_lines(gpu: Gpu, a: DeviceArray, axes: tuple[int, ...] = (1,)) -> DeviceArray:

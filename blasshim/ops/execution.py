@@ -12,18 +12,16 @@ import numpy as np
 from blasshim._gate import address
 from blasshim.device import residency, sharing, spinners
 from blasshim.device.interface import DeviceArray, Gpu
-from blasshim.device.lanes import Batch
 from blasshim.device.residency import Sighting
 from blasshim.device.startup import Device
-from blasshim.device.transfer import THREADED_BYTES, Arrival, Transfers, identity, without_repeats
+from blasshim.device.transfer import Arrival, Transfers, identity, without_repeats
 from blasshim.ops import tiles
 from blasshim.ops.checks import require_finite
 from blasshim.ops.job import Job, Result, require
 from blasshim.ops.matrices import symmetric
 
-# While other threads spin on every core, the lanes are late unless those are parked. That takes a
-# millisecond, so below this size the calling thread does better to copy by itself.
-_PARKING_BYTES = 28 << 20
+# Threads that spin on every core slow the lanes, but parking them takes over a millisecond.
+_PARKING_BYTES = 64 << 20
 
 # The card raises no floating-point flags, so the CPU must give any warning about such a result.
 _NOT_FINITE = "the result has a NaN or an infinity, or is near one"
@@ -45,7 +43,6 @@ class _Part(NamedTuple):
     array: DeviceArray
     host: np.ndarray
     place: Any
-    lower: bool | None = None
 
 
 def wire_dtype(operand: np.ndarray, job: Job) -> np.dtype:
@@ -102,13 +99,11 @@ def execute(job: Job, device: Device, reuse: Reuse, budget: float) -> Outcome:
             and sharing.has_room_to_keep(device.card, result.nbytes)
         )
 
-    traffic += new_bytes
-    is_crowded = traffic >= THREADED_BYTES and spinners.are_cores_busy()
-    is_parking = is_crowded and traffic >= _PARKING_BYTES
+    is_parking = traffic + new_bytes >= _PARKING_BYTES and spinners.are_cores_busy()
     with (
         spinners.parked() if is_parking else nullcontext(),
         device.card.session(job.work.op) as gpu,
-        Transfers(gpu, device.lanes, avoids_lanes=is_crowded and not is_parking) as transfers,
+        Transfers(gpu, device.lanes) as transfers,
     ):
         copies = {id(seen.buffer): _resident_copy(seen, transfers) for seen in reused}
         arrays = _Run(job, gpu, transfers, reuse, copies).all_tiles(plan, may_keep)
@@ -140,9 +135,8 @@ def _resident_copy(seen: Sighting, transfers: Transfers) -> DeviceArray:
     return copy
 
 
-def _wait_for(batches: list[Batch]) -> None:
-    while batches:
-        batches.pop().wait()
+def _wait_for(arrivals: list[Arrival]) -> list[DeviceArray]:
+    return [arrival.wait() for arrival in arrivals]
 
 
 class _Run:
@@ -159,8 +153,9 @@ class _Run:
         job, gpu, op = self._job, self._gpu, self._job.work.op
         hosts = [_allocate(result) for result in job.results]
         arriving = deque(self._upload(tile) for tile in plan.tiles[: tiles.UPLOADS_AHEAD])
-        faults = list(map(self._transfers.fault_in, hosts, (x.lower for x in job.results)))
-        leaving: deque[list[Batch]] = deque()
+        for host, result in zip(hosts, job.results):
+            self._transfers.prepare(host, result.lower)
+        leaving: deque[list[Arrival]] = deque()
         largest = max(hosts, key=lambda host: host.nbytes)
         kept = None
         if may_keep(largest) and residency.wants_result(op, largest):
@@ -168,7 +163,6 @@ class _Run:
 
         def send_home(results: Sequence[DeviceArray], index: tiles.Index) -> None:
             parts = list(self._parts(results, hosts, index))
-            _wait_for(faults)
             leaving.append([self._download(part) for part in parts])
             for part in parts:
                 if kept is not None and part.host is largest:
@@ -186,8 +180,8 @@ class _Run:
             if tile.is_last_term:
                 send_home(results, tile.result)
                 results = ()
-        for batches in leaving:
-            _wait_for(batches)
+        for arrivals in leaving:
+            _wait_for(arrivals)
         if kept is not None:
             gpu.synchronize()
         residency.offer_result(op, largest, kept)
@@ -196,13 +190,13 @@ class _Run:
     def _parts(
         self, results: Sequence[DeviceArray], hosts: list[np.ndarray], index: tiles.Index
     ) -> Iterator[_Part]:
-        for result, host, (*_, lower) in zip(results, hosts, self._job.results):
+        for result, host in zip(results, hosts):
             part = self._finish(result, host[index or ...])
             if self._job.is_symmetric and index[:1] == index[1:]:
                 part = symmetric(self._gpu, part, lower=True)
             elif self._job.is_symmetric:
                 yield _Part(part.T, host, index[::-1])
-            yield _Part(part, host, index or ..., lower)
+            yield _Part(part, host, index or ...)
 
     def _upload(self, tile: tiles.Tile) -> list[Arrival]:
         """Start a tile's uploads. Data that it shares, also with the tile before, goes once."""
@@ -230,7 +224,7 @@ class _Run:
 
     def _await_operands(self, arrivals: list[Arrival]) -> list[DeviceArray]:
         job, gpu = self._job, self._gpu
-        operands = [arrival.wait() for arrival in arrivals]
+        operands = _wait_for(arrivals)
         if job.checks_finite:
             for operand in operands:
                 require_finite(gpu, operand)
@@ -244,10 +238,8 @@ class _Run:
             require_finite(self._gpu, result, _NOT_FINITE)
         return result
 
-    def _download(self, part: _Part) -> Batch:
-        host = part.host[part.place]
-        batch = self._transfers.download(part.array, host, part.lower)
-        if host.nbytes <= _HOST_CHECK_BYTES:
-            batch.wait()
-            require(np.isfinite(host).all(), _NOT_FINITE)
-        return batch
+    def _download(self, part: _Part) -> Arrival:
+        arrival = self._transfers.download(part.array, part.host[part.place])
+        if arrival.array.nbytes <= _HOST_CHECK_BYTES:
+            require(np.isfinite(arrival.wait()).all(), _NOT_FINITE)
+        return arrival

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blasshim.device.interface import DeviceArray, Gpu
+from blasshim.device.interface import SOLVE_STACK_SIDE, DeviceArray, Gpu
 from blasshim.ops.checks import negligible, require_scaled
 from blasshim.ops.job import INDEX, Compute, Job, Shape, as_columns, matrix_job, real_of, require
-from blasshim.ops.matrices import diagonal, holds, triangle, unit_lower
+from blasshim.ops.matrices import adjoint, diagonal, holds, holds_for, triangle, unit_lower
 from blasshim.ops.triangular import require_invertible, substitute, substitution_job
+
+_SINGULAR = "the matrix is singular to working precision"
 
 
 class Lu(NamedTuple):
@@ -55,8 +57,19 @@ def factor(gpu: Gpu, a: DeviceArray, is_returned: bool = False) -> Lu:
     lu = Lu(*gpu.getrf(a, as_lapack=is_returned))
     pivots = abs(diagonal(lu.packed))
     least = negligible(a) * gpu.reduce("abs_max", pivots, 1)[:, None]
-    require(holds(gpu, pivots > least), "the matrix is singular to working precision")
+    require(holds(gpu, pivots > least), _SINGULAR)
     return lu
+
+
+def is_small_stack(a: DeviceArray, columns: int) -> bool:
+    return len(a) > 1 and max(a.shape[1], columns) <= SOLVE_STACK_SIDE[a.dtype.kind]
+
+
+def solve_small(gpu: Gpu, a: DeviceArray, b: DeviceArray, trans: int = 0) -> DeviceArray:
+    """Factors a scaled stack anew, which takes less time than reading kept factors."""
+    x, pivot_ratios = gpu.solve_small(adjoint(a) if trans else a, b)
+    require(holds_for(gpu, pivot_ratios, lambda ratio: ratio > negligible(a)), _SINGULAR)
+    return x
 
 
 def lu_job(

@@ -7,7 +7,7 @@ import numpy as np
 
 from blasshim.device.interface import DeviceArray, Gpu
 
-_FEW_VALUES = 1 << 14
+_FEW_VALUES = 1 << 15
 
 
 def transposed(a: DeviceArray) -> DeviceArray:

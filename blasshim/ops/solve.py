@@ -62,8 +62,9 @@ def _as_structured(gpu: Gpu, a: DeviceArray, structure: Structure) -> DeviceArra
     return complete(gpu, a, structure.lower)
 
 
-def _solver(gpu: Gpu, a: DeviceArray, structure: Structure) -> Solver:
-    if structure != GENERAL:
+def _solver(gpu: Gpu, a: DeviceArray, structure: Structure, columns: int) -> Solver:
+    is_small_stack = lu.is_small_stack(a, columns)
+    if structure != GENERAL or is_small_stack:
         require_scaled(gpu, a)
     if structure.kind == "triangular":
         require_invertible(gpu, a)
@@ -73,6 +74,8 @@ def _solver(gpu: Gpu, a: DeviceArray, structure: Structure) -> Solver:
         if factor is not None:
             return lambda b, trans=0: cholesky.solve_with(gpu, factor, b)
         require(structure.kind == "hermitian", cholesky.INDEFINITE)
+    if is_small_stack:
+        return partial(lu.solve_small, gpu, a)
     factors = lu.factor(gpu, a)
     return partial(factors.solve, gpu, order=factors.row_order(gpu))
 
@@ -160,7 +163,7 @@ def solve(
             is_worth_trying = found == GENERAL and refinement.is_worth_trying(a, b[0])
             if is_worth_trying and (refined := _by_refinement(gpu, a, b[0])):
                 return refined[: 1 + with_condition]
-        solver = _solver(gpu, a, found)
+        solver = _solver(gpu, a, found, (b[0] if b else a).shape[2])
         if b:
             x = solver(b[0])
             return [x, _reciprocal_condition(gpu, a, solver)] if with_condition else [x]

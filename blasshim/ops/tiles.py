@@ -63,7 +63,7 @@ def _whole_footprint(job: Job) -> float:
 def _footprint(job: Job, lengths: Lengths) -> float:
     """The GPU memory that tiles of these lengths need, with the uploads that run ahead."""
     operands, results = _tile_bytes(job, lengths)
-    _, dtype, order, _ = job.results[0]
+    dtype, order = job.results[0].dtype, job.results[0].order
     is_copied = job.is_symmetric or dtype != job.dtype or (order and list(order) != sorted(order))
     return (job.scratch + UPLOADS_AHEAD) * operands + (job.scratch + 2 * bool(is_copied)) * results
 

@@ -17,14 +17,29 @@ DATA_TYPE = {"f": 0, "d": 1, "F": 4, "D": 5}
 _LONGEST_BATCH = 32768
 
 # CuPy compiles with -ftz=true, which written-out conversions escape.
-_CONVERT = {
-    "fd": cupy.ElementwiseKernel(
-        "float32 x", "float64 y", 'asm("cvt.f64.f32 %0, %1;" : "=d"(y) : "f"(x))', "widen"
-    ),
-    "df": cupy.ElementwiseKernel(
-        "float64 x", "float32 y", 'asm("cvt.rn.f32.f64 %0, %1;" : "=f"(y) : "d"(x))', "narrow"
-    ),
+CONVERSIONS = """
+#include <cupy/complex.cuh>
+__device__ double wide(bool x) { return x; }
+__device__ double wide(double x) { return x; }
+__device__ double wide(float x) {
+    double y;
+    asm("cvt.f64.f32 %0, %1;" : "=d"(y) : "f"(x));
+    return y;
 }
+template <class R> __device__ complex<double> wide(complex<R> x) {
+    return complex<double>(wide(x.real()), wide(x.imag()));
+}
+__device__ void assign(double &y, double x) { y = x; }
+__device__ void assign(float &y, double x) { asm("cvt.rn.f32.f64 %0, %1;" : "=f"(y) : "d"(x)); }
+template <class R> __device__ void assign(complex<R> &y, complex<double> x) {
+    R real, imaginary;
+    assign(real, x.real()), assign(imaginary, x.imag());
+    y = complex<R>(real, imaginary);
+}
+"""
+_convert = cupy.ElementwiseKernel(
+    "T x", "U y", "assign(y, wide(x))", "convert", preamble=CONVERSIONS
+)
 _by_side = cupy.ElementwiseKernel(
     "T below, T on, T above, int64 rows, int64 columns",
     "T y",
@@ -92,11 +107,6 @@ class Arrays:
     def cast(self, a: DeviceArray, dtype: np.dtype) -> DeviceArray:
         if a.dtype == dtype:
             return a
-        convert = _CONVERT.get((a.dtype.char + dtype.char).lower())
-        if convert is None:
-            return a.astype(dtype)
-        out = (cupy.empty_like if a.dtype.kind == dtype.kind else cupy.zeros_like)(a, dtype)
-        convert(a.real, out.real)
-        if a.dtype.kind == "c":
-            convert(a.imag, out.imag)
-        return out
+        if (a.dtype.char + dtype.char).lower() in ("fd", "df"):
+            return _convert(a, cupy.empty_like(a, dtype))
+        return a.astype(dtype)

@@ -1,22 +1,21 @@
-"""One CUDA card: its private memory pool, its sessions and its lanes' channels."""
+"""One CUDA card: its private memory pool and its sessions."""
 
-import ctypes
 import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 
 import cupy
 import numpy as np
 from cupy.cuda import nvtx, runtime
 
 from blasshim import settings
-from blasshim._gate import address
 from blasshim.device.cuda import pins
+from blasshim.device.cuda.channel import CudaChannel
 from blasshim.device.cuda.fourier import Fourier
 from blasshim.device.cuda.reductions import Reductions
 from blasshim.device.cuda.solver import Solver
-from blasshim.device.interface import DeviceArray
 
 # More calls at once than this only share the same bus and cores.
 _MOST_SESSIONS = 4
@@ -24,44 +23,9 @@ _NEARLY_FULL_BYTES = 256 << 20
 
 
 class Session(Solver, Fourier, Reductions):
-    pass
-
-
-class CudaChannel:
-    def __init__(self, size: int) -> None:
-        self._stream = runtime.streamCreateWithFlags(runtime.streamNonBlocking)
-        memory = (ctypes.c_uint8 * size).from_address(runtime.hostAlloc(size, 0))
-        self.staging = np.ctypeslib.as_array(memory)
-
-    def copy(self, target: np.ndarray, source: np.ndarray) -> None:
-        # The driver waits and copies in one call, which spares the lanes a turn at the GIL.
-        if target.dtype == source.dtype and target.flags.c_contiguous and source.flags.c_contiguous:
-            span = (address(target), address(source), source.nbytes)
-            with suppress(runtime.CUDARuntimeError):  # it refuses memory that is pinned in part
-                runtime.memcpyAsync(*span, runtime.memcpyHostToHost, self._stream)
-                return
-        self.wait()
-        target[...] = source
-
-    def send(self, staged: np.ndarray, array: DeviceArray, offset: int, pitch: int) -> None:
-        host, card, extent = _sides(staged, array, offset, pitch)
-        runtime.memcpy2DAsync(*card, *host, *extent, runtime.memcpyHostToDevice, self._stream)
-
-    def receive(self, staged: np.ndarray, array: DeviceArray, offset: int, pitch: int) -> None:
-        host, card, extent = _sides(staged, array, offset, pitch)
-        runtime.memcpy2DAsync(*host, *card, *extent, runtime.memcpyDeviceToHost, self._stream)
-
-    def wait(self) -> None:
-        runtime.streamSynchronize(self._stream)
-
-
-def _sides(
-    staged: np.ndarray, array: DeviceArray, offset: int, pitch: int
-) -> tuple[tuple[int, int], ...]:
-    """The address and pitch on the host and on the card, then the width and the rows."""
-    rows = len(staged) if pitch else 1
-    width = staged.nbytes // rows
-    return (address(staged), width), (array.data.ptr + offset, pitch or width), (width, rows)
+    @cached_property
+    def channel(self) -> CudaChannel:
+        return CudaChannel(self.stream.ptr)
 
 
 class CudaCard:
@@ -99,9 +63,9 @@ class CudaCard:
                 nvtx.RangePop()
                 self._idle.append(session)
 
-    def channel(self, size: int) -> CudaChannel:
+    def channel(self) -> CudaChannel:
         runtime.setDevice(self._index)
-        return CudaChannel(size)
+        return CudaChannel(runtime.streamCreateWithFlags(runtime.streamNonBlocking))
 
     def memory_held(self) -> int:
         with cupy.cuda.Device(self._index):

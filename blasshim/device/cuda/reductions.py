@@ -2,19 +2,16 @@
 
 import cupy
 
-from blasshim.device.cuda.arrays import Arrays
+from blasshim.device.cuda.arrays import CONVERSIONS, Arrays
 from blasshim.device.interface import DeviceArray
 
-_PREAMBLE = """
-#include <cupy/complex.cuh>
-__device__ double wide(bool x) { return x; }
-__device__ double wide(double x) { return x; }
-__device__ double wide(float x) { double y; asm("cvt.f64.f32 %0, %1;" : "=d"(y) : "f"(x)); return y; }
-template <class R> __device__ double square(R x) { return wide(x) * wide(x); }
-template <class R> __device__ double square(complex<R> x) { return square(x.real()) + square(x.imag()); }
-template <class R> __device__ double length(R x) { return fabs(wide(x)); }
-template <class R> __device__ double length(complex<R> x) { return hypot(wide(x.real()), wide(x.imag())); }
-"""  # noqa: E501
+_MAGNITUDES = """
+__device__ double square(double x) { return x * x; }
+__device__ double square(complex<double> x) { return square(x.real()) + square(x.imag()); }
+__device__ double length(double x) { return fabs(x); }
+__device__ double length(complex<double> x) { return hypot(x.real(), x.imag()); }
+"""
+_PREAMBLE = CONVERSIONS + _MAGNITUDES
 
 # The second input keeps CuPy from its CUB variant, which compiles for 3 s at each new size.
 _KERNELS = {
@@ -22,9 +19,9 @@ _KERNELS = {
         "T x, int32 unused", f"{out} y", term, join, "y = a", start, name, preamble=_PREAMBLE
     )
     for name, out, term, join, start in (
-        ("abs_sum", "float64", "length(x)", "a + b", "0"),
-        ("square_sum", "float64", "square(x)", "a + b", "0"),
-        ("abs_max", "float64", "length(x)", "(a > b || a != a) ? a : b", "0"),
+        ("abs_sum", "float64", "length(wide(x))", "a + b", "0"),
+        ("square_sum", "float64", "square(wide(x))", "a + b", "0"),
+        ("abs_max", "float64", "length(wide(x))", "(a > b || a != a) ? a : b", "0"),
         ("total_sum", "T", "x", "a + b", "0"),
         ("total_product", "T", "x", "a * b", "1"),
     )

@@ -1,12 +1,17 @@
 """cuSOLVER, and cuBLAS's batched factorisations for stacks of small matrices."""
 
+import mmap
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any
 
 import cupy
 import numpy as np
+from cupy.cuda import runtime
 from nvmath.bindings import cublas, cusolver, cusolverDn
 
+from blasshim._gate import address
 from blasshim.device.cuda import stacked_eig, stacked_lu
 from blasshim.device.cuda.arrays import DATA_TYPE, LETTER, batches, column_major, pointers
 from blasshim.device.cuda.blas import Blas
@@ -18,6 +23,7 @@ _LOWER = cublas.FillMode.LOWER
 _JACOBI_SIZE = 32
 # xsyev_batched takes about 1 MiB of workspace per member, however small.
 _SYEV_BATCH = 512
+_PINNED_BYTES = 2 << 20
 
 # Each thread follows one row back through the swaps.
 _trace_rows = cupy.ElementwiseKernel(
@@ -71,11 +77,23 @@ class Solver(Blas):
         sizes = getattr(cusolverDn, f"{name}_buffer_size")(
             *head, *(size_arguments or arguments), *tail
         )
-        device, host = cupy.empty(sizes[0], np.uint8), np.empty(sizes[1], np.uint8)
-        workspaces = (device.data.ptr, device.size, host.ctypes.data, host.size)
-        getattr(cusolverDn, name)(*head, *arguments, *workspaces, info.data.ptr, *tail)
-        if host.size:
-            self.synchronize()
+        device = cupy.empty(sizes[0], np.uint8)
+        with self._host_workspace(sizes[1]) as host:
+            workspaces = (device.data.ptr, sizes[0], host, sizes[1])
+            getattr(cusolverDn, name)(*head, *arguments, *workspaces, info.data.ptr, *tail)
+
+    @contextmanager
+    def _host_workspace(self, size: int) -> Iterator[int]:
+        """Its address. A large one is pinned, since `geev` copies to and from it all the time."""
+        memory = np.empty(size + 2 * mmap.PAGESIZE, np.uint8)
+        start = address(memory) + -address(memory) % mmap.PAGESIZE
+        with ExitStack() as afterwards:
+            if size >= _PINNED_BYTES:
+                runtime.hostRegister(start, size, 0)
+                afterwards.callback(runtime.hostUnregister, start)
+            if size:
+                afterwards.callback(self.synchronize)
+            yield start
 
     def _call_legacy(
         self,
@@ -125,6 +143,9 @@ class Solver(Blas):
             outputs = (swaps[part].data.ptr, info.data.ptr, len(members))
             self.routine("getrf_batched", a)(self.blas, size, members.data.ptr, size, *outputs)
         return lu[:, :m, :n], swaps[:, : min(m, n)] - np.int64(1)
+
+    def solve_small(self, a: DeviceArray, b: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
+        return stacked_lu.solve(a, b)
 
     def row_order(self, swaps: DeviceArray, rows: int) -> DeviceArray:
         count, steps = swaps.shape
