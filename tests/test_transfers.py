@@ -34,16 +34,16 @@ def test_only_the_triangle_crosses_the_bus(lower, layout, monkeypatch):
     monkeypatch.setattr(residency, "automatic", False)  # equal copies can look like one array
 
     def definite(m):
-        return m.of(m.noise(901, 901) + 200 * np.eye(901))
+        return m.of(m.noise(1261, 1261) + 250 * np.eye(1261))
 
     def with_one_triangle(m):
         factor = np.linalg.cholesky(definite(m), upper=not lower)
         solution = scipy.linalg.solve_triangular(
-            definite(m), m.array(901), lower=lower, check_finite=False
+            definite(m), m.array(1261), lower=lower, check_finite=False
         )
         return factor, solution, np.linalg.eigvalsh(definite(m), "L" if lower else "U")
 
-    outcome = assert_same(with_one_triangle, layout=layout, n=901)
+    outcome = assert_same(with_one_triangle, layout=layout, n=1261)
     factor = outcome.result[0]
     assert not (np.triu(factor, 1) if lower else np.tril(factor, -1)).any()
     moved = [outcome.calls[0].downloaded, *(call.uploaded for call in outcome.calls)]

@@ -15,10 +15,12 @@ from blasshim.device.pieces import Piece, cut
 
 # Below this, waking the lanes takes longer than the driver's own copy.
 _THREADED_BYTES = 5 << 20
-# What a lane copies in the time that it takes to wake one.
-_WAKING_BYTES = 640 << 10
+# What a lane copies in the time that its waking and its turns at the GIL cost the others.
+_WAKING_BYTES = 1536 << 10
 # How much longer it takes to gather or convert elements than to copy them as they lie.
 _GATHERING = 3
+# Smaller results mostly get memory that the allocator has used before, and that is still mapped.
+_PREPARED_BYTES = 12 << 20
 _HUGE_PAGE = 2 << 20
 
 
@@ -111,7 +113,7 @@ class Transfers:
 
         One that is zero outside a triangle gets its zeros too, and `download` then spares them.
         """
-        if fresh.nbytes < _THREADED_BYTES:
+        if fresh.nbytes < _PREPARED_BYTES:
             return
         clears = lower is not None and _is_square(fresh)
         if clears:

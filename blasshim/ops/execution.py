@@ -21,7 +21,7 @@ from blasshim.ops.job import Job, Result, require
 from blasshim.ops.matrices import symmetric
 
 # Threads that spin on every core slow the lanes, but parking them takes over a millisecond.
-_PARKING_BYTES = 64 << 20
+_PARKING_BYTES = 28 << 20
 
 # The card raises no floating-point flags, so the CPU must give any warning about such a result.
 _NOT_FINITE = "the result has a NaN or an infinity, or is near one"

@@ -28,15 +28,23 @@ class Step(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def passes(length: int) -> float:
-    """The cost per element in radix-2 passes: by prime factors, or by Bluestein's method."""
-    rest, by_factors = length, 0.0
-    for factor in range(2, 300):
-        while rest % factor == 0:
-            rest, by_factors = rest // factor, by_factors + max(log2(factor), factor / 4)
-        if rest == 1:
+def _factors(length: int) -> tuple[int, ...]:
+    """The small primes in ascending order, and then what is left."""
+    found = []
+    for prime in range(2, 300):
+        while length % prime == 0 and length > prime:
+            found.append(prime)
+            length //= prime
+        if length < prime * prime:
             break
-    return max(1, min(by_factors + (rest > 1) * rest / 4, 6 * log2(2 * length)))
+    return (*found, length)
+
+
+@lru_cache(maxsize=256)
+def _passes(length: int, is_real: bool) -> float:
+    """The cost per element in complex radix-2 passes: by factors, or by Bluestein's method."""
+    by_factors = sum(max(log2(factor), factor / 4) for factor in _factors(length))
+    return min(by_factors / (1 + is_real), 6 * log2(2 * length))
 
 
 def scale_of(norm: str | None, forward: bool, size: int) -> float:
@@ -89,7 +97,7 @@ def transform_job(
         x = x[(slice(None),) * step.axis + (slice(step.input_length),)]
         shape[step.axis] = step.length
         is_real = step.kind != "c2c" or result_dtype.kind == "f" == dtype.kind
-        flops += (2.5 if is_real else 5) * prod(shape) * passes(step.length)
+        flops += 5 * prod(shape) * _passes(step.length, is_real)
         shape[step.axis] = step.output_length
     axes = sorted({step.axis for step in steps})
     others = sorted(set(range(x.ndim)) - set(axes), key=lambda axis: -abs(x.strides[axis]))
@@ -106,12 +114,12 @@ def transform_job(
             x *= scale
         return [x]
 
-    size = prod(shape[axis] for axis in axes)
-    roughness = max(passes(step.length) / log2(2 * step.length) for step in steps)
-    work = Work(op, members, (size, len(axes), max(1, round(roughness))), flops / members, 0)
+    size = prod(step.length for step in steps)
+    roughness = max(1, int(log2(max(_factors(step.length)[-1] for step in steps))))
+    work = Work(op, members, (size, len(axes), roughness), flops / members, 0)
     cuts = tuple(Cut(x.shape[axis], (axis,), axis) for axis in others)
     results = (Result(tuple(shape), result_dtype),)
-    scratch += 4 * (roughness > 2)
+    scratch += 4 * (roughness >= 7)  # beyond a factor of 127, cuFFT pads for Bluestein's method
     return Job(work, compute, (x,), results, dtype, cuts, is_stacked=False, scratch=scratch)
 
 

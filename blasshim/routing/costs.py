@@ -128,6 +128,7 @@ def _features(load: Load) -> list[float]:
         log(members) * 0.4,
         log(min(m, n)) * 0.7,
         (members > 1) * 1.25,
+        k == 1,  # one column has routines of its own
         load.dtype.isupper() * 0.9,
         (load.dtype in "dD") * 0.4,
         (load.layout == "F") * 0.5,

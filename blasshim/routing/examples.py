@@ -96,7 +96,9 @@ class Maker(NamedTuple):
         """`size` squared points; "tall" has a rough length, and "stack" is a batch."""
         points = self.size**2 / prod(self._batch)
         length = max(2, round(points ** (1 / axes)))
-        if self.form != "tall":
+        if self.form == "tall":
+            length += int(self.stretch) % 8  # a square number's factors are unusually small
+        else:
             unit = 2 ** max(0, length.bit_length() - 3)
             length = round(length / unit) * unit
         return (*self._batch, *[length] * axes)
