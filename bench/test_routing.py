@@ -27,8 +27,8 @@ def cpu_product(library):
         return SCRATCH @ SCRATCH if library.startswith("numpy") else dgemm(1, SCRATCH, SCRATCH)
 
 
-def forced_seconds(trials, is_interleaved, rounds):
-    """Each trial's best time on the CPU and on the GPU."""
+def forced_seconds(trials, is_interleaved):
+    """Each trial's better time of two, on the CPU and on the GPU."""
 
     def on(route):
         times = []
@@ -38,7 +38,7 @@ def forced_seconds(trials, is_interleaved, rounds):
             time.sleep(0.2)  # NumPy and SciPy each have BLAS threads, which spin for a while
             with route():
                 prepare = partial(cpu_product, library) if is_interleaved else tuple
-                times += [min(trial.seconds(prepare) for _ in range(rounds)) for trial in group]
+                times += [min(trial.seconds(prepare) for _ in range(2)) for trial in group]
         return times
 
     return np.array([on(blasshim.cpu), on(blasshim.gpu)]).T
@@ -80,13 +80,16 @@ def test_routes_around_the_crossovers(mode, gpu, report):
     trials.sort(key=lambda trial: timing.thread_pool(trial.hook))
     with timing.on_threads(threads):
         routes = {name: automatic_routes(trials, calibrations[name]) for name in calibrations}
-        times = forced_seconds(trials, mode == "interleaved", rounds=2)
+        times = forced_seconds(trials, mode == "interleaved")
 
         def regret(name):
             return times[np.arange(CALLS), routes[name]] / times.min(1)
 
         outliers = np.flatnonzero((regret("full") > 1.1) | (regret("probe") > 1.25))
-        times[outliers] = forced_seconds([trials[i] for i in outliers], mode == "interleaved", 4)
+        # A threaded call's time drifts by a third, so the repeats are seconds apart.
+        again = [trials[i] for i in outliers]
+        repeats = [forced_seconds(again, mode == "interleaved") for _ in range(3)]
+        times[outliers] = np.median(repeats, axis=0)
     model.use(full)
     for name, bound in (("full", 1.1), ("probe", 1.25)):
         for i in np.flatnonzero(regret(name) > 1.25):

@@ -143,9 +143,11 @@ def _alike(samples: Sequence[Sample], op: str, library: str) -> list[Sample]:
     return [sample for sample in found if sample.load.library == library] or found
 
 
-def _misses(samples: Sequence[Sample], predicted: Sequence[Sequence[float]]) -> Interpolation:
+def _misses(
+    samples: Sequence[Sample], predicted: Sequence[Sequence[float]], noise: float
+) -> Interpolation:
     ratios = np.divide([sample[1:] for sample in samples], predicted)
-    return Interpolation([_features(sample.load) for sample in samples], np.log(ratios))
+    return Interpolation([_features(sample.load) for sample in samples], np.log(ratios), noise)
 
 
 class _Shipped:
@@ -164,7 +166,8 @@ class _Shipped:
             term_weights(np.array(side), times).tolist()
             for side, times in zip(zip(*terms), seconds)
         ]
-        self._misses = _misses(samples, [list(map(_weighted, row, self.weights)) for row in terms])
+        sums = [list(map(_weighted, row, self.weights)) for row in terms]
+        self._misses = _misses(samples, sums, noise=0.25)
 
     def seconds(self, rates: Rates, load: Load, threads: Sequence[int]) -> list[float]:
         """On the CPU with each number of threads, by Amdahl's law, and on the GPU."""
@@ -190,7 +193,8 @@ class CostModel:
         samples, threads = _alike(self._samples, op, library), (1, self.rates.threads)
         shipped = _shipped(op, library)
         predicted = [shipped.seconds(self.rates, sample.load, threads) for sample in samples]
-        return _misses(samples, predicted) if samples else None
+        # The shipped samples have explained most of what depends on shape, which leaves more noise.
+        return _misses(samples, predicted, noise=1) if samples else None
 
     def _seconds(self, load: Load, threads: int) -> tuple[float, float]:
         """The CPU's and the GPU's."""

@@ -6,8 +6,6 @@ import numpy as np
 
 _PRIOR_WEIGHT = 0.1
 _STEPS = 8
-# A log time's noise variance, in units of its change over one unit of distance.
-_NOISE = 0.25
 
 
 def term_weights(terms: np.ndarray, seconds: np.ndarray) -> np.ndarray:
@@ -23,13 +21,17 @@ def term_weights(terms: np.ndarray, seconds: np.ndarray) -> np.ndarray:
 
 
 class Interpolation:
-    """Of several quantities between scattered, noisy points: kriging with a linear variogram."""
+    """Of several quantities between scattered, noisy points: kriging with a linear variogram.
 
-    def __init__(self, points: Sequence[Sequence[float]], values: np.ndarray) -> None:
+    `noise` is a value's variance, in units of its change over one unit of distance.
+    """
+
+    def __init__(self, points: Sequence[Sequence[float]], values: np.ndarray, noise: float) -> None:
         self._points, count = np.array(points), len(points)
         system = np.ones((count + 1, count + 1))
-        squares = sum((column - column[:, None]) ** 2 for column in self._points.T)
-        system[:count, :count] = _NOISE * np.eye(count) - np.sqrt(squares)
+        products = np.einsum("ik,jk", self._points, self._points)
+        squares = products.diagonal() + products.diagonal()[:, None] - 2 * products
+        system[:count, :count] = noise * np.eye(count) - np.sqrt(abs(squares))
         system[count, count] = 0
         self._weights = np.linalg.solve(system, np.vstack([values, np.zeros(values.shape[1])]))
         self._bounds = values.min(0), values.max(0)
