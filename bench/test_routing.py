@@ -11,7 +11,7 @@ from scipy.linalg.blas import dgemm
 
 import blasshim
 from bench.measuring import fresh
-from blasshim import timing
+from blasshim import _gate, timing
 from blasshim.device import startup
 from blasshim.routing import decision, machine, model, store
 from blasshim.routing.calibration import Calibration
@@ -44,15 +44,19 @@ def forced_seconds(trials, is_interleaved):
     return np.array([on(blasshim.cpu), on(blasshim.gpu)]).T
 
 
-def automatic_routes(trials, calibration):
+def automatic_routes(trials, calibration, is_interleaved):
     """1 for the GPU. What the decision itself costs is in test_overhead.py."""
     model.use(calibration)
     decision.forget_routes()
-    calls = ((trial, trial.call()) for trial in trials)
-    return [
-        int(decision.choose(trial.hook.op, call.job, trial.load(), call.threads).is_gpu)
-        for trial, call in calls
-    ]
+
+    def route(trial):
+        call, load = trial.call(), trial.load()
+        _gate.has_threaded_call_run()  # forget the products of the model's own fitting
+        if is_interleaved:
+            cpu_product(timing.thread_pool(trial.hook))
+        return int(decision.choose(trial.hook.op, call.job, load, call.threads).is_gpu)
+
+    return list(map(route, trials))
 
 
 @pytest.mark.parametrize("mode", ["all threads", "one thread", "interleaved"])
@@ -64,6 +68,7 @@ def test_routes_around_the_crossovers(mode, gpu, report):
     quick = Calibration(full.machine, measure_rates(startup.start()))
     calibrations = {"full": full, "probe": quick}
     threads, random = 1 if mode == "one thread" else machine.blas_threads(), Random()
+    is_interleaved = mode == "interleaved"
     model.use(full)
     hooks = timing.timed_hooks()
     trials = [
@@ -79,8 +84,11 @@ def test_routes_around_the_crossovers(mode, gpu, report):
     ]
     trials.sort(key=lambda trial: timing.thread_pool(trial.hook))
     with timing.on_threads(threads):
-        routes = {name: automatic_routes(trials, calibrations[name]) for name in calibrations}
-        times = forced_seconds(trials, mode == "interleaved")
+        routes = {
+            name: automatic_routes(trials, calibrations[name], is_interleaved)
+            for name in calibrations
+        }
+        times = forced_seconds(trials, is_interleaved)
 
         def regret(name):
             return times[np.arange(CALLS), routes[name]] / times.min(1)
@@ -88,7 +96,7 @@ def test_routes_around_the_crossovers(mode, gpu, report):
         outliers = np.flatnonzero((regret("full") > 1.1) | (regret("probe") > 1.25))
         # A threaded call's time drifts by a third, so the repeats are seconds apart.
         again = [trials[i] for i in outliers]
-        repeats = [forced_seconds(again, mode == "interleaved") for _ in range(3)]
+        repeats = [forced_seconds(again, is_interleaved) for _ in range(3)]
         times[outliers] = np.median(repeats, axis=0)
     model.use(full)
     for name, bound in (("full", 1.1), ("probe", 1.25)):

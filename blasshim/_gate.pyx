@@ -100,11 +100,16 @@ cdef enum:  # what a gate measures
     PRODUCTS  # about as many as it takes to multiply the first two arrays
     POINTS  # of the largest array, or of a shape that an argument asks for
 
+cdef enum:  # the thresholds that a call reaches, as bits
+    THREADED = 1
+    LARGE = 2
+
 cdef struct Gate:
     PyObject *target
     PyObject *handler
     Call original
     double threshold
+    double threaded
     int measure
     uint64_t number
 
@@ -119,6 +124,7 @@ cdef PyTypeObject *array_type
 cdef uint64_t attached = 0
 cdef bint enabled = False
 cdef bint wide_open = False
+cdef bint threaded_call_ran = False
 
 
 MEASURES = {"elements": ELEMENTS, "products": PRODUCTS, "points": POINTS}
@@ -162,7 +168,11 @@ cdef double requested_size(PyObject *arg) noexcept:
     return size
 
 
-cdef inline bint is_large(Gate *gate, PyObject *const *args, Py_ssize_t count) noexcept:
+cdef inline int reached(Gate *gate, double size, double unit) noexcept:
+    return THREADED * (size >= gate.threaded * unit) + LARGE * (size >= gate.threshold * unit)
+
+
+cdef inline int grade_of(Gate *gate, PyObject *const *args, Py_ssize_t count) noexcept:
     cdef double size, inner = 0, largest = 0
     cdef PyObject *arg
     cdef Array *array
@@ -180,12 +190,18 @@ cdef inline bint is_large(Gate *gate, PyObject *const *args, Py_ssize_t count) n
         if gate.measure != PRODUCTS:
             largest = max(largest, size)
         elif not array.ndim:
-            return False
+            return 0
         elif inner:
-            return largest * size >= gate.threshold * inner
+            return reached(gate, largest * size, inner)
         else:
             largest, inner = size, array.shape[array.ndim - 1]
-    return largest >= gate.threshold
+    return reached(gate, largest, 1)
+
+
+cdef inline void note_original(int grade) noexcept:
+    global threaded_call_ran
+    if grade & THREADED and not inside:
+        threaded_call_ran = True
 
 
 cdef inline uint64_t mix(uint64_t state, uint64_t value) noexcept:
@@ -266,8 +282,9 @@ cdef object gated_call(
     PyObject *const *operands, Py_ssize_t positional,
 ):
     cdef Py_ssize_t count = positional + (PyTuple_GET_SIZE(names) if names else 0)
-    cdef bint large = is_large(gate, operands, count)
-    if not (large or wide_open) or not enabled or inside:
+    cdef int grade = grade_of(gate, operands, count)
+    if not (grade & LARGE or wide_open) or not enabled or inside:
+        note_original(grade)
         return gate.original(target, args, flags, names)
     cdef uint64_t signature = signature_of(gate.number, operands, count)
     if names:
@@ -276,9 +293,10 @@ cdef object gated_call(
     if not is_snoozing(signature):
         values = tuple([<object>operands[i] for i in range(count)])
         kwargs = dict(zip(<tuple>names, values[positional:])) if names else {}
-        verdict = ask(gate, signature, large, values[:positional], kwargs)
+        verdict = ask(gate, signature, grade & LARGE, values[:positional], kwargs)
         if type(verdict) is not Fallback:
             return verdict
+    note_original(grade)
     enter(verdict)
     try:
         return gate.original(target, args, flags, names)
@@ -314,15 +332,17 @@ cdef object tuple_call(PyObject *target, PyObject *args, PyObject *kwargs):
         if not PyDict_Next(kwargs, &position, &operands[count], &operands[count + 1]):
             break
         count += 2
-    cdef bint large = is_large(gate, operands, count)
-    if not (large or wide_open) or not enabled or inside:
+    cdef int grade = grade_of(gate, operands, count)
+    if not (grade & LARGE or wide_open) or not enabled or inside:
+        note_original(grade)
         return original(target, args, kwargs)
     cdef uint64_t signature = signature_of(gate.number, operands, count)
     verdict = SNOOZING
     if not is_snoozing(signature):
-        verdict = ask(gate, signature, large, <tuple>args, <dict>kwargs if kwargs else {})
+        verdict = ask(gate, signature, grade & LARGE, <tuple>args, <dict>kwargs if kwargs else {})
         if type(verdict) is not Fallback:
             return verdict
+    note_original(grade)
     enter(verdict)
     try:
         return original(target, args, kwargs)
@@ -330,7 +350,7 @@ cdef object tuple_call(PyObject *target, PyObject *args, PyObject *kwargs):
         leave(verdict)
 
 
-def attach(target, handler, type ndarray, double threshold, str measure):
+def attach(target, handler, type ndarray, str measure, double threshold, double threaded):
     """Put a gate into `target` for good. Raises TypeError where that is not possible."""
     global array_type, attached, method_gate
     cdef Gate *gate = gate_of(<PyObject *>target)
@@ -346,7 +366,8 @@ def attach(target, handler, type ndarray, double threshold, str measure):
     array_type = <PyTypeObject *>ndarray
     attached += 1
     gate[0] = Gate(
-        <PyObject *>target, <PyObject *>handler, NULL, threshold, MEASURES[measure], attached
+        <PyObject *>target, <PyObject *>handler, NULL, threshold, threaded, MEASURES[measure],
+        attached,
     )
     if is_f2py:
         # f2py's routines share their extension's type, whose entry keeps the original.
@@ -384,6 +405,13 @@ def announce_resize(method, listener):
 def address(array):
     """Of an ndarray's first element. NumPy's own ways to tell take microseconds."""
     return <uintptr_t>(<Array *>array).data
+
+
+def has_threaded_call_run():
+    """Whether an original has run at its gate's `threaded` size, since this was last asked."""
+    global threaded_call_ran
+    answer, threaded_call_ran = threaded_call_ran, False
+    return answer
 
 
 def set_enabled(bint value):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.fft
+import scipy.linalg
 from threadpoolctl import threadpool_limits
 
 import blasshim
@@ -136,6 +137,36 @@ def test_automatic_routes_come_with_their_figures(simulate):
         small @ small, large @ large
     assert [call.route for call in p.calls] == ["cpu", "gpu"]
     assert all("predicted" in call.reason for call in p.calls)
+
+
+@pytest.mark.parametrize(
+    ("before", "cores", "route"),
+    [
+        (lambda a: None, 16, "cpu"),
+        (lambda a: a[:9] @ a[:, :9], 16, "cpu"),
+        (lambda a: a @ a, 16, "gpu"),
+        (lambda a: scipy.linalg.blas.dgemm(1, a, a), 16, "gpu"),
+        (lambda a: np.linalg.det(a + np.eye(150)), 16, "gpu"),
+        (lambda a: a @ a, 64, "cpu"),
+        (lambda a: blasshim.gpu()(np.matmul)(a, a), 16, "cpu"),
+    ],
+)
+def test_spinning_blas_threads_count_against_an_ffts_workers(
+    before, cores, route, simulate, monkeypatch
+):
+    simulate("reference")
+    monkeypatch.setattr(machine, "cores", lambda: cores)
+    monkeypatch.setattr(residency, "automatic", False)
+
+    def is_close(x):
+        (one, gpu), (many, _) = (predicted("scipy.fft.fft/", True, x, workers=n) for n in (1, 16))
+        return many < gpu < (one * many) ** 0.5
+
+    x = next(filter(is_close, (np.ones((rows, 4096), complex) for rows in range(8, 400, 8))))
+    assert routes(lambda: [scipy.fft.fft(x, workers=16) for _ in range(2)])[-1] == "cpu"
+    with blasshim.cpu():
+        before(np.ones((150, 150)))
+    assert routes(lambda: scipy.fft.fft(x, workers=16)) == [route]
 
 
 def test_a_verdict_for_the_cpu_spares_the_next_calls_the_handler(simulate, monkeypatch):

@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Callable
 from functools import partial
+from math import inf
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -23,15 +24,16 @@ R = TypeVar("R", bound=Reader)
 
 
 class Gate(NamedTuple):
-    """Below these sizes the fastest GPU loses to one CPU thread."""
-
     measure: str
     threshold: int
+    """Below this size the fastest GPU loses to one CPU thread."""
+    threaded: float
+    """From about this size on, the CPU's call wakes the BLAS's threads."""
 
 
-MATRIX = Gate("elements", 128 * 128)
-PRODUCT = Gate("products", 1 << 22)
-TRANSFORM = Gate("points", 1 << 14)
+MATRIX = Gate("elements", 128 * 128, 128 * 128)
+PRODUCT = Gate("products", 1 << 22, 1 << 20)
+TRANSFORM = Gate("points", 1 << 14, inf)
 
 
 class Hook(NamedTuple):
@@ -107,7 +109,7 @@ def hook(
         try:
             target = _find(name)
             _check_signature(target, read)
-            _gate.attach(target, partial(_handle, name), np.ndarray, gate.threshold, gate.measure)
+            _gate.attach(target, partial(_handle, name), np.ndarray, *gate)
         except (AttributeError, TypeError) as error:
             problem = str(error)
         hooks[name] = Hook(name, label or name, op, read, target, example, problem)

@@ -1,10 +1,11 @@
 """Decides each call's route from predicted costs."""
 
 from functools import lru_cache
-from math import inf
+from math import inf, sqrt
 from operator import attrgetter
 from typing import NamedTuple
 
+from blasshim import _gate
 from blasshim.device import residency, sharing, startup
 from blasshim.device.residency import Sighting
 from blasshim.ops import tiles
@@ -18,6 +19,8 @@ from blasshim.routing.overrides import crossovers
 # A verdict for the CPU stands for this much CPU time, so that deciding costs about 1% of it.
 _SNOOZE_SECONDS = 8e-3
 LONGEST_SNOOZE = 1000
+# The BLAS's threads stop spinning after 0.1 s.
+_MOST_CROWDING_SECONDS = 0.05
 
 
 class Route(NamedTuple):
@@ -76,8 +79,10 @@ def choose(op: str, job: Job, load: Load, threads: int | None) -> Route:
     try:
         if forced == "gpu":
             return _unconditionally(job, "forced")
+        if crossover is None and job.has_fixed_route:
+            return _by_shape(job, load)
         if crossover is None:
-            return _by_shape(job, load) if job.has_fixed_route else _by_cost(job, load, threads)
+            return _by_cost(job, load, threads, _meets_spinning_threads(threads))
         if costs.size_of(job.work) >= crossover:
             return _unconditionally(job, f"at or above the set crossover, {crossover:g}")
         return Route(False, f"below the set crossover, {crossover:g}", snooze=LONGEST_SNOOZE)
@@ -160,10 +165,22 @@ def _by_shape(job: Job, load: Load) -> Route:
     return _unconditionally(job, route.reason) if route.is_gpu else route
 
 
-def _by_cost(job: Job, load: Load, threads: int | None) -> Route:
+def _meets_spinning_threads(workers: int | None) -> bool:
+    """Whether an FFT's workers must share their cores with the threads of the last BLAS call.
+
+    This goes by the order of calls and not by the cores' load, so that routes repeat.
+    """
+    if workers is None or not _gate.has_threaded_call_run():
+        return False
+    return workers + machine.blas_threads() - 1 > machine.cores()
+
+
+def _by_cost(job: Job, load: Load, threads: int | None, is_crowded: bool) -> Route:
     global _savings_given_up
     current = model.current()
     cpu, gpu = current.seconds(load, threads or machine.blas_threads())
+    if is_crowded:  # which leaves the workers the square root of their speed-up
+        cpu = min(sqrt(cpu * current.seconds(load, 1)[0]), cpu + _MOST_CROWDING_SECONDS)
     could_win = gpu * current.share_without_upload(load, load.uploaded) < cpu
     sightings = _sightings(job) if could_win else []
     held, reused = _held_and_reused_bytes(job, sightings)
@@ -182,7 +199,7 @@ def _by_cost(job: Job, load: Load, threads: int | None) -> Route:
             reason = startup.missing_part() or "the savings so far would not repay starting the GPU"
             return Route(False, reason, snooze=snooze)
         _start()
-        return _by_cost(job, load, threads)
+        return _by_cost(job, load, threads, is_crowded)
     _start()
     if extra := tiles.extra_upload(job, startup.start().card.memory_limit):
         route = _compared(cpu, gpu + _upload_seconds(extra))

@@ -25,6 +25,10 @@ def blas_threads() -> int:
     return int(libraries[0].num_threads or 1) if libraries else 1
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
 def _values(field: str, *paths: Path) -> str:
     found = (re.search(rf"^{field}\s*:\s*(.+)", path.read_text(), re.MULTILINE) for path in paths)
     return ", ".join(sorted({match[1] for match in found if match}))
