@@ -13,6 +13,7 @@ os.environ["XDG_CACHE_HOME"] = CACHE.name
 
 pytest.register_assert_rewrite("tests.parity")
 
+import blasshim  # noqa: E402
 from tests import double  # noqa: E402
 
 double.install_unless_there_is_a_gpu()
@@ -37,3 +38,5 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a real GPU")
     if is_whole and "PYTEST_XDIST_WORKER" in os.environ:
         pytest.skip("needs the GPU to itself")
+    if is_whole:
+        blasshim.release()  # else this process would give way while the test fills the card
