@@ -172,7 +172,7 @@ def _meets_spinning_threads(workers: int | None) -> bool:
     """
     if workers is None or not _gate.has_threaded_call_run():
         return False
-    return workers + machine.blas_threads() - 1 > machine.cores()
+    return workers > 1 and workers + machine.blas_threads() - 1 > machine.cores()
 
 
 def _by_cost(job: Job, load: Load, threads: int | None, is_crowded: bool) -> Route:
