@@ -17,7 +17,9 @@ from tests.parity import LAYOUTS, Operands, assert_same
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("shape", [(1000, 801), (3, 700_001), (700_001, 3), (2, 3, 300, 401)])
-def test_large_operands_arrive_exactly(shape, layout):
+@pytest.mark.parametrize("is_busy", [False, True])
+def test_large_operands_arrive_exactly(shape, layout, is_busy, monkeypatch):
+    monkeypatch.setattr(spinners, "are_cores_busy", lambda: is_busy)
     make = Operands(layout=layout)
     a, out = make.array(*shape), make.array(*shape)
     left = shape[-2] < shape[-1]
