@@ -13,7 +13,7 @@ PAIRS = """
     import json, os, statistics, timeit
     import numpy as np, scipy.fft, scipy.linalg
     rng = np.random.default_rng(0)
-    a, x, medium, long = map(rng.random, [(3, 3), 8, (170, 170), 16384])
+    a, x = rng.random((3, 3)), rng.random(8)
     calls = {
         "3x3 a @ a": "a @ a",
         "3x3 np.dot": "np.dot(a, a)",
@@ -22,8 +22,6 @@ PAIRS = """
         "3x3 dgemm": "dgemm(1, a, a)",
         "3x3 scipy.linalg.solve": "scipy.linalg.solve(a, a)",
         "8-point scipy.fft": "scipy.fft.fft(x)",
-        "170x170 @, past the gate": "medium @ medium",
-        "16384-point rfft, past the gate": "np.fft.rfft(long)",
     }
     dgemm = scipy.linalg.blas.dgemm
     def timings(is_on):
@@ -35,14 +33,52 @@ PAIRS = """
             for name, call in calls.items():
                 timer = timeit.Timer(call, globals=globals())
                 timer.timeit(2)
-                number = 200 if "gate" in name else int(5e-4 / (timer.timeit(20) / 20))
-                times[name] = min(timer.repeat(2 if "gate" in name else 12, number)) / number
+                number = int(5e-4 / (timer.timeit(20) / 20))
+                times[name] = min(timer.repeat(12, number)) / number
             os.write(write, json.dumps(times).encode())
             os._exit(0)
         os.wait()
         return json.loads(os.read(read, 65536))
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     print(json.dumps([(timings(False), timings(True)) for _ in range(9)]))
+"""
+
+# Turns are summed, because a median would miss the occasional decision.
+# `enable()` would also end the standing verdicts.
+PAST_THE_GATE = """
+    import itertools, json, timeit
+    import scipy.fft, scipy.linalg
+    from blasshim._gate import set_enabled
+    rng = np.random.default_rng(0)
+    a, x, tall = map(rng.random, [(170, 170), 16384, (2500, 64)])
+    subclass, samples, triangle = np.matrix(a), x.astype(np.float16), np.eye(170, order="F")
+    rows = itertools.cycle(range(1100, 2500, 7))
+    def inside_cpu():
+        with blasshim.cpu():
+            for _ in range(20):
+                scipy.fft.rfft(x)
+    calls = {
+        "170x170 @": "a @ a",
+        "16384-point rfft": "np.fft.rfft(x)",
+        "170x170 solve_triangular": "scipy.linalg.solve_triangular(triangle, a[0])",
+        "@, 1100 to 2500 rows": "for _ in range(200): tall[: next(rows)] @ tall[:64]",
+        "@ of np.matrix": "subclass @ subclass",
+        "matmul with dtype=": "np.matmul(a, a, dtype=float)",
+        "rfft of float16": "scipy.fft.rfft(samples)",
+        "rfft inside cpu()": "inside_cpu()",
+    }
+    shares = {}
+    for name, call in calls.items():
+        timer, seconds = timeit.Timer(call, globals=globals()), [0, 0]
+        timer.timeit(2)
+        number = 1 + int(2e-3 / timer.timeit(1))
+        while sum(seconds) < 6:
+            for is_on in (False, True, True, False):
+                set_enabled(is_on)
+                seconds[is_on] += timer.timeit(number)
+        set_enabled(True)
+        shares[name] = seconds[True] / seconds[False] - 1
+    print(json.dumps(shares))
 """
 
 IMPORT = """
@@ -65,6 +101,12 @@ def test_calls_that_stay_on_the_cpu(report):
             added_ns=f"{added * 1e9:.0f}",
             allowed_ns=f"{max(50, 0.02 * plain * 1e9):.0f}",
         )
+
+
+def test_calls_past_the_gate_that_stay_on_the_cpu(report):
+    done = programs.run_with_device(PAST_THE_GATE, OPENBLAS_NUM_THREADS=1)
+    for name, share in json.loads(done.stdout).items():
+        report("Added to a call past the gate", call=name, added=f"{share:+.1%}", allowed="2%")
 
 
 def test_import(report):

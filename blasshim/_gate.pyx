@@ -5,6 +5,7 @@ It sits inside the hooked object's own call pointer, so the object keeps its ide
 Python frame comes between the caller and the original. Thresholds and verdicts come from Python.
 """
 
+from cpython.contextvars cimport get_value
 from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport uint64_t, uintptr_t
@@ -18,6 +19,7 @@ cdef extern from *:
     typedef struct { PyObject_HEAD PyTypeObject *scalar; char kind, code; } DType;
     typedef struct {
         PyObject_HEAD char *data; int ndim; Py_ssize_t *shape, *strides; PyObject *base; DType *dtype;
+        int flags;
     } Array;
     typedef PyObject *(*Call)(PyObject *, PyObject *const *, size_t, PyObject *);
     typedef PyObject *(*TupleCall)(PyObject *, PyObject *, PyObject *);
@@ -70,9 +72,11 @@ cdef extern from *:
         Py_ssize_t *shape
         Py_ssize_t *strides
         DType *dtype
+        int flags
     ctypedef object (*Call)(PyObject *, PyObject *const *, size_t, PyObject *)
     ctypedef object (*TupleCall)(PyObject *, PyObject *, PyObject *)
     int inside
+    int __builtin_clzll(uint64_t)
     Call *method_slot(object)
     Call *call_slot(object)
     TupleCall *tuple_call_slot(object)
@@ -94,6 +98,7 @@ cdef extern from *:
 cdef enum:
     SLOTS = 1024
     MOST_ARGUMENTS = 32
+    TELLING_FLAGS = 0x403  # an array's contiguity, and whether it is writeable
 
 cdef enum:  # what a gate measures
     ELEMENTS  # of the largest array
@@ -113,9 +118,14 @@ cdef struct Gate:
     int measure
     uint64_t number
 
+cdef struct Signature:
+    uint64_t exact
+    uint64_t rough  # the same for calls of similar shapes
+
 cdef struct Snooze:
     uint64_t signature
     Py_ssize_t calls
+    bint exclusive
 
 cdef Gate gates[SLOTS]
 cdef Snooze snoozes[SLOTS]
@@ -125,6 +135,7 @@ cdef uint64_t attached = 0
 cdef bint enabled = False
 cdef bint wide_open = False
 cdef bint threaded_call_ran = False
+cdef object context_variable
 
 
 MEASURES = {"elements": ELEMENTS, "products": PRODUCTS, "points": POINTS}
@@ -133,16 +144,18 @@ MEASURES = {"elements": ELEMENTS, "products": PRODUCTS, "points": POINTS}
 cdef class Fallback:
     """A handler's verdict that the original runs.
 
-    The next `snooze` calls with the same signature skip the handler. `exclusive` keeps the
-    original's own inner calls from their handlers. `done` is called when the original ends.
+    The next `snooze` calls with the same signature skip the handler, and with `is_broad` those of
+    similar shapes count among them. `exclusive` keeps the original's own inner calls from their
+    handlers. `done` is called when the original ends.
     """
 
     cdef Py_ssize_t snooze
+    cdef bint is_broad
     cdef bint exclusive
     cdef object done
 
-    def __init__(self, snooze=0, exclusive=False, done=None):
-        self.snooze, self.exclusive, self.done = snooze, exclusive, done
+    def __init__(self, snooze=0, is_broad=False, exclusive=False, done=None):
+        self.snooze, self.is_broad, self.exclusive, self.done = snooze, is_broad, exclusive, done
 
 
 cdef inline Gate *gate_of(PyObject *target) noexcept:
@@ -209,46 +222,81 @@ cdef inline uint64_t mix(uint64_t state, uint64_t value) noexcept:
     return state ^ (state >> 29)
 
 
-cdef uint64_t signature_of(
-    uint64_t state, PyObject *const *args, Py_ssize_t count, int depth=0
-) except? 0:
-    """Hashes shapes, strides, dtypes and options. No address enters, so runs repeat exactly."""
-    cdef Array *array
+cdef inline uint64_t rounded(uint64_t size) noexcept:
+    """Down to four significant bits, so that sizes which round alike differ by under an eighth."""
+    cdef int dropped = max(0, 60 - __builtin_clzll(size | 1))
+    return size >> dropped << dropped
+
+
+cdef inline void add_option(Signature *signature, uint64_t value) noexcept:
+    signature.exact, signature.rough = mix(signature.exact, value), mix(signature.rough, value)
+
+
+cdef inline void add_array(Signature *signature, Gate *gate, Array *array) noexcept:
+    cdef uint64_t size
+    cdef bint is_plain = (<PyObject *>array).ob_type == array_type
+    add_option(signature, array.dtype.code << 12 | is_plain << 11 | array.flags & TELLING_FLAGS)
+    for axis in range(array.ndim):
+        size = array.shape[axis]
+        signature.exact = mix(mix(signature.exact, size), array.strides[axis])
+        # A transform's cost goes by the factors of its length.
+        if gate.measure != POINTS or axis < array.ndim - 1:
+            size = rounded(size)
+        signature.rough = mix(signature.rough, size << 1 | (array.strides[axis] == 0))
+
+
+cdef int add_arguments(
+    Signature *signature, Gate *gate, PyObject *const *args, Py_ssize_t count, int depth
+) except -1:
     cdef Py_UCS4 letter
+    cdef PyObject *arg
     for i in range(count):
-        if PyObject_TypeCheck(args[i], array_type):
-            array = <Array *>args[i]
-            state = mix(state, array.dtype.code)
-            for axis in range(array.ndim):
-                state = mix(mix(state, array.shape[axis]), array.strides[axis])
-        elif is_short_sequence(args[i]) and depth < 2:
-            state = signature_of(state, PySequence_Fast_ITEMS(args[i]), Py_SIZE(args[i]), depth + 1)
-        elif PyLong_CheckExact(args[i]):
-            state = mix(state, hash(<object>args[i]))
-        elif PyUnicode_CheckExact(args[i]):
-            for letter in <str>args[i]:
-                state = mix(state, ord(letter))
+        arg = args[i]
+        if PyObject_TypeCheck(arg, array_type):
+            add_array(signature, gate, <Array *>arg)
+        elif is_short_sequence(arg) and depth < 2:
+            add_arguments(signature, gate, PySequence_Fast_ITEMS(arg), Py_SIZE(arg), depth + 1)
+        elif PyLong_CheckExact(arg):
+            add_option(signature, hash(<object>arg))
+        elif PyUnicode_CheckExact(arg):
+            for letter in <str>arg:
+                add_option(signature, ord(letter))
         else:
-            state = mix(state, 2 if args[i] == Py_True else 3)
-    return state
+            add_option(signature, 2 if arg == Py_True else 3)
+    return 0
+
+
+cdef Signature signature_of(
+    Gate *gate, PyObject *const *args, Py_ssize_t count, PyObject *names
+) except *:
+    """Hashes shapes, strides, dtypes and options. No address enters, so runs repeat exactly."""
+    cdef Signature signature = Signature(gate.number, ~gate.number)
+    context = get_value(context_variable)
+    cdef PyObject *others[2]
+    others[0], others[1] = <PyObject *>context, names
+    add_arguments(&signature, gate, args, count, 0)
+    add_arguments(&signature, gate, others, 2 if names else 1, 0)
+    return signature
 
 
 cdef inline Snooze *snooze_of(uint64_t signature) noexcept:
     return &snoozes[signature % SLOTS]
 
 
-cdef Fallback SNOOZING = Fallback(exclusive=True)
+cdef Fallback SNOOZING = Fallback(), SNOOZING_EXCLUSIVELY = Fallback(exclusive=True)
 
 
-cdef inline bint is_snoozing(uint64_t signature) noexcept:
-    cdef Snooze *snooze = snooze_of(signature)
-    if snooze.signature != signature or snooze.calls <= 0:
-        return False
+cdef inline Fallback standing_verdict(Signature signature):
+    cdef Snooze *snooze = snooze_of(signature.rough)
+    if snooze.signature != signature.rough or snooze.calls <= 0:
+        snooze = snooze_of(signature.exact)
+        if snooze.signature != signature.exact or snooze.calls <= 0:
+            return None
     snooze.calls -= 1
-    return True
+    return SNOOZING_EXCLUSIVELY if snooze.exclusive else SNOOZING
 
 
-cdef object ask(Gate *gate, uint64_t signature, bint large, tuple args, dict kwargs):
+cdef object ask(Gate *gate, Signature signature, bint large, tuple args, dict kwargs):
     """Returns the handler's Fallback, or the result of the callable that it gave instead."""
     global inside
     inside += 1
@@ -258,9 +306,11 @@ cdef object ask(Gate *gate, uint64_t signature, bint large, tuple args, dict kwa
             return verdict()
     finally:
         inside -= 1
-    if (<Fallback>verdict).snooze:
-        snooze_of(signature)[0] = Snooze(signature, (<Fallback>verdict).snooze)
-    return verdict
+    cdef Fallback fallback = verdict
+    cdef uint64_t key = signature.rough if fallback.is_broad else signature.exact
+    if fallback.snooze:
+        snooze_of(key)[0] = Snooze(key, fallback.snooze, fallback.exclusive)
+    return fallback
 
 
 cdef inline int enter(Fallback fallback) noexcept:
@@ -286,11 +336,9 @@ cdef object gated_call(
     if not (grade & LARGE or wide_open) or not enabled or inside:
         note_original(grade)
         return gate.original(target, args, flags, names)
-    cdef uint64_t signature = signature_of(gate.number, operands, count)
-    if names:
-        signature = signature_of(signature, &names, 1)
-    verdict = SNOOZING
-    if not is_snoozing(signature):
+    cdef Signature signature = signature_of(gate, operands, count, names)
+    cdef object verdict = standing_verdict(signature)
+    if verdict is None:
         values = tuple([<object>operands[i] for i in range(count)])
         kwargs = dict(zip(<tuple>names, values[positional:])) if names else {}
         verdict = ask(gate, signature, grade & LARGE, values[:positional], kwargs)
@@ -336,9 +384,9 @@ cdef object tuple_call(PyObject *target, PyObject *args, PyObject *kwargs):
     if not (grade & LARGE or wide_open) or not enabled or inside:
         note_original(grade)
         return original(target, args, kwargs)
-    cdef uint64_t signature = signature_of(gate.number, operands, count)
-    verdict = SNOOZING
-    if not is_snoozing(signature):
+    cdef Signature signature = signature_of(gate, operands, count, NULL)
+    cdef object verdict = standing_verdict(signature)
+    if verdict is None:
         verdict = ask(gate, signature, grade & LARGE, <tuple>args, <dict>kwargs if kwargs else {})
         if type(verdict) is not Fallback:
             return verdict
@@ -421,6 +469,12 @@ def set_enabled(bint value):
 
 def is_enabled():
     return enabled
+
+
+def set_context_variable(variable):
+    """Its value is part of each call's signature. Must be set before the gates are enabled."""
+    global context_variable
+    context_variable = variable
 
 
 def set_wide_open(bint value):

@@ -14,7 +14,10 @@ os.environ["XDG_CACHE_HOME"] = CACHE.name
 pytest.register_assert_rewrite("tests.parity")
 
 import blasshim  # noqa: E402
+from blasshim.device import startup  # noqa: E402
+from blasshim.routing import decision, machine, model, overrides  # noqa: E402
 from tests import double  # noqa: E402
+from tests.machines import simulated  # noqa: E402
 
 double.install_unless_there_is_a_gpu()
 
@@ -40,3 +43,15 @@ def pytest_runtest_setup(item):
         pytest.skip("needs the GPU to itself")
     if is_whole:
         blasshim.release()  # else this process would give way while the test fills the card
+
+
+@pytest.fixture
+def simulate(monkeypatch):
+    startup.start()
+    for name in ("_model", "_is_measured"):
+        monkeypatch.setattr(model, name, getattr(model, name))
+    monkeypatch.setattr(decision, "_fixed_routes", {})
+    monkeypatch.setattr(machine, "blas_threads", lambda: 16)
+    yield lambda name: model.use(simulated(name))
+    overrides.crossovers().clear()
+    blasshim.release()

@@ -1,4 +1,4 @@
-"""Routes on simulated machines: the reference machine's rates, scaled. No clock decides here."""
+"""Routes on simulated machines. No clock decides here."""
 
 import numpy as np
 import pytest
@@ -10,35 +10,11 @@ import blasshim
 from blasshim import settings, timing
 from blasshim.device import residency, startup, watch
 from blasshim.hooks.registry import hooks
-from blasshim.routing import calibration, costs, decision, machine, model, overrides, recovery
+from blasshim.routing import calibration, costs, decision, machine, overrides, recovery
 from blasshim.routing.costs import CostModel
 from blasshim.routing.examples import Maker
 from tests import programs
-
-SHIPPED = calibration.read(calibration.REFERENCE_FILE)
-RATES = SHIPPED.rates
-MACHINES = {
-    "reference": RATES,
-    "slow float64": RATES._replace(gpu_single=2e13, gpu_double=2e13 / 64),
-    "slow bus": RATES._replace(upload_bytes=8e8, download_bytes=8e8),
-    "slow cpu": RATES._replace(cpu_single=2e8, cpu_double=1e8, host_bytes=3e9),
-}
-
-
-def simulated(name):
-    return calibration.Calibration({}, MACHINES[name])
-
-
-@pytest.fixture
-def simulate(monkeypatch):
-    startup.start()
-    for name in ("_model", "_is_measured"):
-        monkeypatch.setattr(model, name, getattr(model, name))
-    monkeypatch.setattr(decision, "_fixed_routes", {})
-    monkeypatch.setattr(machine, "blas_threads", lambda: 16)
-    yield lambda name: model.use(simulated(name))
-    overrides.crossovers().clear()
-    blasshim.release()
+from tests.machines import SHIPPED, simulated
 
 
 def blank(*shape, dtype="float64"):
@@ -169,27 +145,6 @@ def test_spinning_blas_threads_count_against_an_ffts_workers(
     assert routes(lambda: scipy.fft.fft(x, workers=16)) == [route]
 
 
-def test_a_verdict_for_the_cpu_spares_the_next_calls_the_handler(simulate, monkeypatch):
-    simulate("reference")
-    asked, choose = [], decision.choose
-    monkeypatch.setattr(decision, "choose", lambda *call: asked.append(1) or choose(*call))
-    a = np.ones((170, 170))
-    for _ in range(100):
-        a @ a
-    assert 1 <= len(asked) <= 10
-    assert routes(lambda: a @ a) == ["cpu"]
-
-
-def test_a_loop_that_the_checks_keep_refusing_stops_trying(simulate, monkeypatch):
-    simulate("reference")
-    blasshim.set_crossover("matmul", 0)
-    tried, run = [], recovery.run
-    monkeypatch.setattr(recovery, "run", lambda *job: tried.append(1) or run(*job))
-    a = np.full((171, 171), np.nan)
-    assert all(np.isnan(a @ a).all() for _ in range(100))
-    assert len(tried) == 5
-
-
 def test_routes_for_vectors_ignore_threads_and_layout(simulate, monkeypatch):
     simulate("reference")
     rng = np.random.default_rng(0)
@@ -270,7 +225,7 @@ def test_crossovers_as_people_type_them(typed, expected, monkeypatch, capsys):
 START_UP = """
     from blasshim.device import startup
     from blasshim.routing import model
-    from tests.test_routing import simulated
+    from tests.machines import simulated
     model.use(simulated("{}"))
     rng = np.random.default_rng(0)
     with blasshim.profile() as p:

@@ -14,12 +14,12 @@ from blasshim.hooks.rehearsal import rehearse
 from blasshim.log import logger
 from blasshim.ops.execution import Outcome, Reuse
 from blasshim.ops.job import Decline, Job
-from blasshim.routing import decision, forcing, record, recovery
+from blasshim.routing import decision, forcing, record, recovery, snoozing
 from blasshim.routing.calibration import Load
 from blasshim.routing.record import Record
 
 _NOT_OURS = Fallback()
-_NO_GPU = Fallback(decision.LONGEST_SNOOZE, exclusive=True)
+_NO_GPU = Fallback(*snoozing.FOR_ANY_SHAPE, exclusive=True)
 
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -39,7 +39,7 @@ def handle(
     recorder = Recorder(hook, args, kwargs) if record.is_wanted() else None
     if recorder is None and startup.failure():
         return _NO_GPU
-    load, snooze, amend = None, 0, None
+    load, snooze, amend = None, snoozing.NONE, None
     try:
         call = hook.describe(*args, **kwargs)
         load = decision.load_of(call.job, hook.library)
@@ -56,12 +56,14 @@ def handle(
             return finish
     except Exception as error:
         reason = recovery.describe(error)
+        if load is None:
+            snooze = snoozing.after_declining(hook.op, (*args, *kwargs.values()))
         if recorder and not isinstance(error, Decline | startup.Unavailable):
             logger().debug("%s is left to the CPU after this error:", hook.label, exc_info=error)
     # A call that no reader understood may still make inner calls that one does.
     exclusive = load is not None
     done = partial(recorder.ran_on_cpu, reason, amend) if recorder else None
-    return Fallback(snooze if decision.may_snooze() else 0, exclusive, done)
+    return Fallback(*(snooze if snoozing.is_allowed() else snoozing.NONE), exclusive, done)
 
 
 def _on_gpu(

@@ -11,14 +11,12 @@ from blasshim.device.residency import Sighting
 from blasshim.ops import tiles
 from blasshim.ops.execution import Reuse, download_size, upload_sizes, wire_dtype
 from blasshim.ops.job import Job
-from blasshim.routing import costs, machine, model, record
+from blasshim.routing import costs, machine, model, snoozing
 from blasshim.routing.calibration import Load
-from blasshim.routing.forcing import forced_route, is_forced_anywhere
+from blasshim.routing.forcing import forced_route
 from blasshim.routing.overrides import crossovers
+from blasshim.routing.snoozing import Snooze
 
-# A verdict for the CPU stands for this much CPU time, so that deciding costs about 1% of it.
-_SNOOZE_SECONDS = 8e-3
-LONGEST_SNOOZE = 1000
 # The BLAS's threads stop spinning after 0.1 s.
 _MOST_CROWDING_SECONDS = 0.05
 
@@ -27,8 +25,7 @@ class Route(NamedTuple):
     is_gpu: bool
     reason: str
     reuse: Reuse = ()
-    snooze: int = 0
-    """How many more calls like this one may stay on the CPU unasked."""
+    snooze: Snooze = snoozing.NONE
     margin: float = inf
     """The seconds that the GPU may take longer than predicted, and still win."""
 
@@ -38,20 +35,15 @@ _attempts: dict[Load, int] = {}  # since the last success
 _fixed_routes: dict[tuple[object, ...], Route] = {}
 
 
-def note_attempt(job: Job, load: Load) -> int:
-    """The snooze if this attempt fails: a loop whose data the checks keep refusing stops trying."""
+def note_attempt(job: Job, load: Load) -> Snooze:
+    """Gives the snooze if this attempt fails."""
     failures = _attempts.get(load, 0)
     _attempts[load] = failures + 1
-    return 0 if job.has_fixed_route else min(LONGEST_SNOOZE, 3 ** min(failures, 7) - 1)
+    return snoozing.after_failures(job, failures)
 
 
 def note_success(load: Load) -> None:
     _attempts.pop(load, None)
-
-
-def may_snooze() -> bool:
-    """Not while anyone wants each call's record, or forces its route."""
-    return not (record.is_wanted() or is_forced_anywhere())
 
 
 def forget_routes() -> None:
@@ -71,11 +63,11 @@ def choose(op: str, job: Job, load: Load, threads: int | None) -> Route:
     """`threads` are the CPU's, if not the BLAS's. May start the GPU."""
     forced, crossover = forced_route(), crossovers().get(op)
     if forced == "cpu":
-        return Route(False, "inside blasshim.cpu()")
+        return Route(False, "inside blasshim.cpu()", snooze=snoozing.FOR_ANY_SHAPE)
     if crossover == inf:
-        return Route(False, f"{op} is switched off", snooze=LONGEST_SNOOZE)
+        return Route(False, f"{op} is switched off", snooze=snoozing.FOR_ANY_SHAPE)
     if failure := startup.failure():
-        return Route(False, failure, snooze=LONGEST_SNOOZE)
+        return Route(False, failure, snooze=snoozing.FOR_ANY_SHAPE)
     try:
         if forced == "gpu":
             return _unconditionally(job, "forced")
@@ -85,7 +77,7 @@ def choose(op: str, job: Job, load: Load, threads: int | None) -> Route:
             return _by_cost(job, load, threads, _meets_spinning_threads(threads))
         if costs.size_of(job.work) >= crossover:
             return _unconditionally(job, f"at or above the set crossover, {crossover:g}")
-        return Route(False, f"below the set crossover, {crossover:g}", snooze=LONGEST_SNOOZE)
+        return Route(False, f"below the set crossover, {crossover:g}", snooze=snoozing.LONGEST)
     except startup.Unavailable as error:
         return Route(False, str(error))
 
@@ -140,8 +132,7 @@ def _compared(cpu: float, gpu: float) -> Route:
     figures = f"predicted {cpu * 1e3:.1f} ms on the CPU, {gpu * 1e3:.1f} ms on the GPU"
     if gpu < cpu:
         return Route(True, f"the GPU is faster: {figures}", margin=cpu - gpu)
-    snooze = min(LONGEST_SNOOZE, int(_SNOOZE_SECONDS / cpu))
-    return Route(False, f"the CPU is faster: {figures}", snooze=snooze)
+    return Route(False, f"the CPU is faster: {figures}", snooze=snoozing.brief(cpu))
 
 
 def _start() -> None:
@@ -181,8 +172,11 @@ def _by_cost(job: Job, load: Load, threads: int | None, is_crowded: bool) -> Rou
     cpu, gpu = current.seconds(load, threads or machine.blas_threads())
     if is_crowded:  # which leaves the workers the square root of their speed-up
         cpu = min(sqrt(cpu * current.seconds(load, 1)[0]), cpu + _MOST_CROWDING_SECONDS)
-    could_win = gpu * current.share_without_upload(load, load.uploaded) < cpu
-    sightings = _sightings(job) if could_win else []
+    could_stay = any(residency.owner_to_keep(x) is not None for x in job.operands)
+    at_best = gpu * current.share_without_upload(load, load.uploaded) if could_stay else gpu
+    if at_best >= cpu:
+        return _compared(cpu, gpu)._replace(snooze=snoozing.lasting(job, cpu, at_best))
+    sightings = _sightings(job)
     held, reused = _held_and_reused_bytes(job, sightings)
     route = _compared(cpu, gpu * current.share_without_upload(load, held))
     if route.is_gpu and 0 < held == reused:
@@ -191,8 +185,8 @@ def _by_cost(job: Job, load: Load, threads: int | None, is_crowded: bool) -> Rou
     saving = cpu - gpu * current.share_without_upload(load, reused)
     if saving <= 0:
         return route
-    snooze = int(_SNOOZE_SECONDS / cpu) if may_snooze() else 0
-    saving *= 1 + snooze
+    snooze = snoozing.brief(cpu) if snoozing.is_allowed() else snoozing.NONE
+    saving *= 1 + snooze.calls
     if startup.running() is None:
         _savings_given_up += saving
         if _savings_given_up < costs.START_SECONDS:

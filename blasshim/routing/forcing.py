@@ -10,6 +10,7 @@ from blasshim import _gate, settings
 _route: ContextVar[str | None] = ContextVar(
     "blasshim route", default="gpu" if settings.mode() == "force" else None
 )
+_gate.set_context_variable(_route)  # a verdict inside `cpu()` must not stand outside it
 _lock = threading.RLock()
 _open_blocks = 0
 
