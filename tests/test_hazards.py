@@ -398,6 +398,14 @@ def test_other_arithmetic_stays_on_the_cpu(dtype):
     assert_same(lambda m: m.of(np.tri(5), dtype) @ m.of(np.tri(5), dtype), route="cpu", rtol=0)
 
 
+@pytest.mark.parametrize("dtype", ["int64", "int16", "uint8", "bool"])
+@pytest.mark.parametrize("transform", [sf.fft, sf.rfft2, sf.irfft, sf.dctn, np.fft.fft2])
+@pytest.mark.parametrize("shape", [(6, 10), (1000, 900)])
+def test_integer_signals_and_images_are_transformed_in_double(shape, transform, dtype):
+    levels = np.random.default_rng(0).integers(0, 200, shape)
+    assert_same(lambda m: transform(m.of(levels, dtype)))
+
+
 class Overriding(np.ndarray):
     def __array_ufunc__(self, *args, **kwargs):
         return "ufunc override"
@@ -429,6 +437,9 @@ def test_memory_maps_are_offloaded(tmp_path):
     "call",
     [
         lambda m: sl.schur(m.square()),
+        lambda m: sl.sqrtm(m.dominant()),
+        lambda m: sl.lapack.dsysv(m.dominant(), m.columns()),
+        lambda m: sl.lapack.dtrsyl(np.eye(4), np.eye(4), np.eye(4)),
         lambda m: sl.qr(m.matrix(), pivoting=True),
         lambda m: sl.eig(m.square(), m.square()),
         lambda m: sl.eig(m.square(), left=True),

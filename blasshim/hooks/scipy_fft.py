@@ -19,6 +19,11 @@ def _helper() -> Any:
     return sys.modules[f"{_BACKEND}.helper"]
 
 
+def _dtype(x: np.ndarray) -> np.dtype:
+    """Unlike scipy.linalg, it converts integers of every width to float64."""
+    return np.dtype(float) if x.dtype.kind in "biu" else common_dtype(x)
+
+
 def _lengths_and_axes(x: np.ndarray, s: Any, axes: Any, kind: str) -> tuple[Shape, Shape]:
     lengths, axes = map(tuple, _helper()._init_nd_shape_and_axes(x, s, axes))
     require(len(axes) > 0, "no axis is transformed")
@@ -68,7 +73,7 @@ def _fourier(kind: str) -> Reader:
         require(plan is None, "a plan is given")
         x = operand(x)
         lengths, axes = _lengths_and_axes(x, s, axes, kind)
-        job = ops.fft.fft(x, common_dtype(x), kind, axes, lengths, forward=forward, norm=norm)
+        job = ops.fft.fft(x, _dtype(x), kind, axes, lengths, forward=forward, norm=norm)
         rehearsal = (forward, x, *_rehearsed(x, s, axes, lengths, norm, overwrite_x))
         return Call(job, rehearsal=(rehearsal, {}), threads=_helper()._workers(workers))
 
@@ -93,7 +98,7 @@ def _cosine(
         orthogonalize = norm == "ortho"
     job = ops.dct.dct(
         x,
-        common_dtype(x),
+        _dtype(x),
         type,
         axes,
         lengths,

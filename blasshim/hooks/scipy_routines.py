@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from blasshim import ops
-from blasshim.hooks.call import Call, operand
+from blasshim.hooks.call import Call, no_gpu_routine, operand
 from blasshim.hooks.registry import MATRIX, PRODUCT, R, hook
 from blasshim.hooks.rehearsal import Zeros
 from blasshim.ops.job import Job, require
@@ -232,3 +232,7 @@ def syevd(
     # Without vectors, LAPACK leaves its scratch in their place.
     adjust = None if compute_v else lambda _, w: [w, np.zeros(array.shape, dtype, order="F")]
     return Call(job, adjust, rehearsal=((a, compute_v, lower), {"overwrite_a": overwrite_a}))
+
+
+for _name in ("ssysv", "dsysv", "csysv", "zsysv", "chesv", "zhesv", *(f"{p}trsyl" for p in "sdcz")):
+    hook(f"scipy.linalg.lapack.{_name}", _name[1:])(no_gpu_routine)
