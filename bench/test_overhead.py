@@ -61,6 +61,7 @@ PAST_THE_GATE = """
         "170x170 @": "a @ a",
         "16384-point rfft": "np.fft.rfft(x)",
         "170x170 solve_triangular": "scipy.linalg.solve_triangular(triangle, a[0])",
+        "170x170 dtrtrs": "scipy.linalg.lapack.dtrtrs(triangle, a[0])",
         "@, 1100 to 2500 rows": "for _ in range(200): tall[: next(rows)] @ tall[:64]",
         "@ of np.matrix": "subclass @ subclass",
         "matmul with dtype=": "np.matmul(a, a, dtype=float)",

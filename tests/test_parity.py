@@ -66,7 +66,8 @@ def test_every_hook_has_a_case_that_it_catches():
         for call in run(case.call, blasshim.gpu, dtype=dtype).calls
         if call.route == "gpu"
     }
-    assert {hook.label for hook in hooks.values() if hook.read is not no_gpu_routine} == caught
+    readers = [(hook.label, getattr(hook.read, "__func__", hook.read)) for hook in hooks.values()]
+    assert {label for label, read in readers if read is not no_gpu_routine} == caught
 
 
 @pytest.mark.parametrize("name", CASES)

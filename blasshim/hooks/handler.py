@@ -19,7 +19,7 @@ from blasshim.routing.calibration import Load
 from blasshim.routing.record import Record
 
 _NOT_OURS = Fallback()
-_NO_GPU = Fallback(*snoozing.FOR_ANY_SHAPE, exclusive=True)
+_NO_GPU = Fallback(*snoozing.LONGEST_AND_BROAD, exclusive=True)
 
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]

@@ -234,5 +234,6 @@ def syevd(
     return Call(job, adjust, rehearsal=((a, compute_v, lower), {"overwrite_a": overwrite_a}))
 
 
-for _name in ("ssysv", "dsysv", "csysv", "zsysv", "chesv", "zhesv", *(f"{p}trsyl" for p in "sdcz")):
-    hook(f"scipy.linalg.lapack.{_name}", _name[1:])(no_gpu_routine)
+_routine("lapack.sysv", "sysv")(no_gpu_routine)
+_routine("lapack.hesv", "hesv", "cz")(no_gpu_routine)
+_routine("lapack.trsyl", "trsyl")(no_gpu_routine)

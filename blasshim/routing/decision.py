@@ -63,11 +63,11 @@ def choose(op: str, job: Job, load: Load, threads: int | None) -> Route:
     """`threads` are the CPU's, if not the BLAS's. May start the GPU."""
     forced, crossover = forced_route(), crossovers().get(op)
     if forced == "cpu":
-        return Route(False, "inside blasshim.cpu()", snooze=snoozing.FOR_ANY_SHAPE)
+        return Route(False, "inside blasshim.cpu()", snooze=snoozing.LONGEST_AND_BROAD)
     if crossover == inf:
-        return Route(False, f"{op} is switched off", snooze=snoozing.FOR_ANY_SHAPE)
+        return Route(False, f"{op} is switched off", snooze=snoozing.LONGEST_AND_BROAD)
     if failure := startup.failure():
-        return Route(False, failure, snooze=snoozing.FOR_ANY_SHAPE)
+        return Route(False, failure, snooze=snoozing.LONGEST_AND_BROAD)
     try:
         if forced == "gpu":
             return _unconditionally(job, "forced")

@@ -32,7 +32,7 @@ class Snooze(NamedTuple):
 
 NONE = Snooze()
 LONGEST = Snooze(_MOST_CALLS)
-FOR_ANY_SHAPE = Snooze(_MOST_CALLS, is_broad=True)
+LONGEST_AND_BROAD = Snooze(_MOST_CALLS, is_broad=True)
 
 
 def is_allowed() -> bool:
