@@ -103,6 +103,7 @@ cdef enum:
 cdef enum:  # what a gate measures
     ELEMENTS  # of the largest array
     PRODUCTS  # about as many as it takes to multiply the first two arrays
+    CHAIN  # the same for all arrays in turn, or none if there is just one
     POINTS  # of the largest array, or of a shape that an argument asks for
 
 cdef enum:  # the thresholds that a call reaches, as bits
@@ -138,7 +139,7 @@ cdef bint threaded_call_ran = False
 cdef object context_variable
 
 
-MEASURES = {"elements": ELEMENTS, "products": PRODUCTS, "points": POINTS}
+MEASURES = {"elements": ELEMENTS, "products": PRODUCTS, "chain": CHAIN, "points": POINTS}
 
 
 cdef class Fallback:
@@ -186,7 +187,7 @@ cdef inline int reached(Gate *gate, double size, double unit) noexcept:
 
 
 cdef inline int grade_of(Gate *gate, PyObject *const *args, Py_ssize_t count) noexcept:
-    cdef double size, inner = 0, largest = 0
+    cdef double size, inner = 0, largest = 0, chain = 0
     cdef PyObject *arg
     cdef Array *array
     for i in range(count):
@@ -200,7 +201,10 @@ cdef inline int grade_of(Gate *gate, PyObject *const *args, Py_ssize_t count) no
         array, size = <Array *>arg, 1
         for axis in range(array.ndim):
             size *= array.shape[axis]
-        if gate.measure != PRODUCTS:
+        if gate.measure == CHAIN:
+            chain = largest * size
+            largest = (chain or size) / (max(1, array.shape[array.ndim - 1]) if array.ndim else 1)
+        elif gate.measure != PRODUCTS:
             largest = max(largest, size)
         elif not array.ndim:
             return 0
@@ -208,7 +212,7 @@ cdef inline int grade_of(Gate *gate, PyObject *const *args, Py_ssize_t count) no
             return reached(gate, largest * size, inner)
         else:
             largest, inner = size, array.shape[array.ndim - 1]
-    return reached(gate, largest, 1)
+    return reached(gate, chain if gate.measure == CHAIN else largest, 1)
 
 
 cdef inline void note_original(int grade) noexcept:

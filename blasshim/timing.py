@@ -39,21 +39,23 @@ class Trial(NamedTuple):
         return Trial(self.hook, self.maker._replace(size=round(size)))
 
     def call(self) -> Call:
-        return self.hook.describe(*self.arguments(is_blank=True))
+        return self.hook.for_dtype(self.maker.dtype).describe(*self.arguments(is_blank=True))
 
     def load(self) -> Load:
         return load_of(self.call().job, self.hook.library)
 
     def predicted(self, model: CostModel, threads: int) -> tuple[float, float]:
         """Seconds on the CPU and on the GPU."""
-        return model.seconds(self.load(), 1 if self.hook.name.startswith("numpy.fft") else threads)
+        call = self.call()
+        is_serial = self.hook.library == "numpy" and call.threads == 1
+        return model.seconds(load_of(call.job, self.hook.library), 1 if is_serial else threads)
 
     def seconds(self, prepare: Callable[[], object] = tuple) -> float:
         """Of one call on fresh operands."""
-        arguments = self.arguments()
+        function, arguments = self.hook.for_dtype(self.maker.dtype).target, self.arguments()
         prepare()
         started = perf_counter()
-        result = self.hook.target(*arguments)
+        result = function(*arguments)
         elapsed = perf_counter() - started
         del result
         return elapsed

@@ -98,7 +98,15 @@ PRODUCTS = {
     "method dot": Case(lambda m: m.matrix().dot(for_dot(m))),
     "inner": Case(lambda m: np.inner(m.matrix(), m.matrix())),
     "tensordot": single(lambda m: np.tensordot(m.array(3, m.m, m.n), m.matrix(), 2)),
-    "einsum": single(lambda m: np.einsum("ij,jk", m.matrix(), m.columns(), optimize=True)),
+    "einsum optimized": single(
+        lambda m: np.einsum("ij,jk", m.matrix(), m.columns(), optimize=True)
+    ),
+    "einsum": Case(
+        lambda m: np.einsum("...ij,...kj", m.matrix(9, m.n + 9), m.matrix(m.m + 9, m.n + 9))
+    ),
+    "einsum chain": Case(
+        lambda m: np.einsum("...ij,jk,...ik->...i", x := m.matrix(m.m + 9, 9), m.array(9, 9), x)
+    ),
     "cov": single(lambda m: np.cov(m.matrix())),
     "multi_dot": single(lambda m: nl.multi_dot([m.matrix(), m.square(), m.columns()])),
     "matrix_power": Case(lambda m: nl.matrix_power(m.square(), 11)),
@@ -185,6 +193,7 @@ SCIPY_LINALG = {
     ),
     "cholesky": Case(lambda m: sl.cholesky(m.dominant())),
     "cholesky in place": Case(lambda m: sl.cholesky(m.dominant(), True, True)),
+    "ldl": Case(lambda m: sl.ldl(m.indefinite(), lower=False, hermitian=False)),
     "cho_factor": Case(lambda m: sl.cho_factor(m.dominant())),
     "cho_factor in place": Case(lambda m: sl.cho_factor(m.dominant(), True, True)),
     "cho_solve": Case(lambda m: sl.cho_solve((m.dominant(), False), m.columns())),
@@ -255,6 +264,9 @@ ROUTINES = {
     "posv": single(lambda m: lapack("posv", m)(m.dominant(), m.columns())),
     "potrf": single(lambda m: lapack("potrf", m)(m.dominant(), lower=1, clean=0, overwrite_a=1)),
     "potrs": single(lambda m: lapack("potrs", m)(m.dominant(), m.columns())),
+    "sysv": single(lambda m: lapack("sysv", m)(m.indefinite(), m.columns())),
+    "sysv in place": single(lambda m: lapack("sysv", m)(m.indefinite(), m.vector(), 999, 1, 1, 1)),
+    "sytrf": single(lambda m: lapack("sytrf", m)(m.indefinite(), lower=1)),
     "geqrf": single(lambda m: lapack("geqrf", m)(m.matrix()), lambda r: (*r[:2], r[3])),
     "gesdd": single(lambda m: lapack("gesdd", m)(m.matrix(), full_matrices=0), of_svd),
     "gesdd values": single(lambda m: lapack("gesdd", m)(m.matrix(), 0), lambda r: r[1]),

@@ -118,6 +118,11 @@ class Gpu:
         potrf = lapack.get_lapack_funcs("potrf", (a,))
         return each(lambda a: potrf(a, lower=1, clean=0), a)
 
+    def sytrf(self, a, lower):
+        self._step("compute")
+        sytrf = lapack.get_lapack_funcs("sytrf", (a,))
+        return each(lambda a: sytrf(a, lower=lower, lwork=64 * len(a))[:2], a)
+
     def geqrf(self, a):
         self._step("compute")
         geqrf = lapack.get_lapack_funcs("geqrf", (a,))

@@ -84,6 +84,11 @@ class Operands:
         a = self.noise(*self.batch, self.n, self.n) / (2 * self.n)
         return self.of(a * (1 - np.eye(self.n)) + 2 * np.eye(self.n))
 
+    def indefinite(self):
+        """Like `dominant`, but with a random diagonal, so that pivots are of both sizes."""
+        pairs = np.eye(self.n)[::-1] * 2 + np.diag(self.rng.uniform(-1.5, 1.5, self.n) ** 3 / 2)
+        return self.of(pairs + self.noise(*self.batch, self.n, self.n) / (4 * self.n))
+
     def columns(self):
         return self.matrix(self.n, 4)
 

@@ -9,6 +9,7 @@ import scipy.fft as sf
 import scipy.linalg as sl
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.interpolate import RBFInterpolator
 
 import blasshim
 from blasshim.hooks.call import IS_NUMPY_2_6
@@ -438,7 +439,8 @@ def test_memory_maps_are_offloaded(tmp_path):
     [
         lambda m: sl.schur(m.square()),
         lambda m: sl.sqrtm(m.dominant()),
-        lambda m: sl.lapack.dsysv(m.dominant(), m.columns()),
+        lambda m: sl.lapack.zhesv(m.dominant(), m.columns()),
+        lambda m: sl.ldl(m.definite() + 0j + 1j * (np.eye(m.n, k=1) - np.eye(m.n, k=-1))),
         lambda m: sl.lapack.dtrsyl(np.eye(4), np.eye(4), np.eye(4)),
         lambda m: sl.qr(m.matrix(), pivoting=True),
         lambda m: sl.eig(m.square(), m.square()),
@@ -470,6 +472,36 @@ def test_large_solves_are_as_accurate_as_with_pivoting(kind, solve, dtype):
     assert p.calls[0].route == "gpu"
     with blasshim.cpu():
         assert nl.norm(a @ ours - b) <= 3 * nl.norm(a @ solve(a, b) - b)
+
+
+@every_dtype
+@pytest.mark.parametrize("lower", [0, 1])
+def test_a_singular_symmetric_system_gets_lapacks_info(lower, dtype):
+    def call(m):
+        a = m.indefinite()
+        a[3] = a[:, 3] = 0
+        return sl.get_lapack_funcs("sysv", (a,))(a, m.columns(), lower=lower)
+
+    assert assert_same(call, route="cpu", rtol=0, dtype=dtype).result[-1] > 0
+
+
+@every_dtype
+@pytest.mark.parametrize("lower", [0, 1])
+@pytest.mark.parametrize("entries", ["random", "tied"])
+def test_symmetric_factors_take_lapacks_pivots(entries, lower, dtype):
+    def call(m):
+        a = m.noise(150, 150) if entries == "random" else np.kron(np.eye(50), 1 - np.eye(3))
+        return sl.get_lapack_funcs("sytrf", dtype=dtype)(m.of(a), lower=lower)[1]
+
+    assert_same(call, dtype=dtype)
+
+
+def test_a_saddle_point_system_interpolates():
+    def call(m):
+        points = m.rng.random((300, 3))
+        return RBFInterpolator(points, np.sin(points).sum(1), kernel="linear")(points[:20] / 2)
+
+    assert_same(call, rtol=1e-9)
 
 
 @pytest.mark.parametrize("solve", [nl.solve, sl.solve])

@@ -93,6 +93,9 @@ class Gpu(Protocol):
     def potrf(self, a: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
         """The lower triangle's Cholesky factor, with anything above it, and LAPACK's info."""
 
+    def sytrf(self, a: DeviceArray, lower: bool) -> tuple[DeviceArray, DeviceArray]:
+        """LAPACK's factors and pivots from one triangle of a stack of one. The other stays."""
+
     def geqrf(self, a: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
         """LAPACK's packed QR factors and the reflectors' scales."""
 

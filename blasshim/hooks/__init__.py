@@ -6,7 +6,7 @@ from importlib import import_module
 from blasshim.hooks.imports import after_import
 
 MODULES = {
-    "numpy": ("numpy_products", "numpy_linalg"),
+    "numpy": ("numpy_products", "numpy_einsum", "numpy_linalg"),
     "numpy.fft": ("numpy_fft",),
     "scipy.linalg": ("scipy_solvers", "scipy_decompositions", "scipy_routines"),
     "scipy.fft": ("scipy_fft",),

@@ -55,6 +55,14 @@ def numpy_dtype(*arrays: np.ndarray) -> np.dtype:
     return double_of(common_dtype(*(x for x in arrays if x.dtype.kind not in "biu")))
 
 
+def product_dtype(*arrays: np.ndarray) -> np.dtype:
+    """Products keep integers and half precision as they are."""
+    dtype = np.result_type(*[array.dtype for array in arrays])
+    if dtype.char not in "fdFD":
+        raise Decline(f"{dtype} is not computed on the GPU")
+    return dtype
+
+
 def require_underflow_ignored() -> None:
     require(np.geterr()["under"] == "ignore", "np.errstate asks about underflow")
 

@@ -5,9 +5,16 @@ from typing import Any
 import numpy as np
 
 from blasshim import ops
-from blasshim.hooks.call import IS_NUMPY_2_6, Call, matrix, operand, require_underflow_ignored
+from blasshim.hooks.call import (
+    IS_NUMPY_2_6,
+    Call,
+    matrix,
+    operand,
+    product_dtype,
+    require_underflow_ignored,
+)
 from blasshim.hooks.registry import PRODUCT, hook
-from blasshim.ops.job import Decline, Job, Result, require
+from blasshim.ops.job import Job, Result, require
 
 _MATRIX_AXES = [(-2, -1)] * 3
 
@@ -17,10 +24,7 @@ def _factors(a: Any, b: Any, out: Any = None) -> tuple[np.ndarray, np.ndarray, n
     if out is not None:
         operand(out[0] if type(out) is tuple else out)
     a, b = operand(a), operand(b)
-    dtype = np.result_type(a.dtype, b.dtype)
-    if dtype.char not in "fdFD":
-        raise Decline(f"{dtype} is not computed on the GPU")
-    return a, b, dtype
+    return a, b, product_dtype(a, b)
 
 
 def _require_plain_result(a: Any, b: Any) -> None:
@@ -36,7 +40,7 @@ def matmul(a: Any, b: Any, /, out: Any = None, *, axes: Any = None) -> Call:
 
 
 @hook("numpy.ndarray.dot", "matmul", PRODUCT)
-@hook("numpy.dot", "matmul", PRODUCT, example=lambda make: (x := make.rows(), x.T))
+@hook("numpy.dot", "matmul", PRODUCT, example=lambda make: (x := make.single().matrix(), x.T))
 def dot(a: Any, b: Any, out: Any = None) -> Job:
     _require_plain_result(a, b)
     a, b, dtype = _factors(a, b, out)

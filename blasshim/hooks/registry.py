@@ -33,7 +33,10 @@ class Gate(NamedTuple):
 
 MATRIX = Gate("elements", 128 * 128, 128 * 128)
 PRODUCT = Gate("products", 1 << 22, 1 << 20)
+CONTRACTION = Gate("chain", 1 << 22, inf)
 TRANSFORM = Gate("points", 1 << 14, inf)
+
+ROUTINE_DTYPES = dict(zip("sdcz", map(np.dtype, "fdFD")))
 
 
 class Hook(NamedTuple):
@@ -51,6 +54,11 @@ class Hook(NamedTuple):
     @property
     def library(self) -> str:
         return self.name.partition(".")[0]
+
+    def for_dtype(self, dtype: np.dtype) -> "Hook":
+        """LAPACK has a routine for each dtype, and the example is on that for float64."""
+        prefix = next(prefix for prefix, its in ROUTINE_DTYPES.items() if its == dtype)
+        return hooks[self.name.replace(".lapack.d", f".lapack.{prefix}")]
 
     def describe(self, *args: Any, **kwargs: Any) -> Call:
         described = self.read(*args, **kwargs)

@@ -132,5 +132,5 @@ def expm(A: Any) -> Job:
     return ops.expm.expm(*_read(A))
 
 
-for _name in ("schur", "qz", "hessenberg", "ldl", "rq", "sqrtm"):
+for _name in ("schur", "qz", "hessenberg", "rq", "sqrtm"):
     hook(f"scipy.linalg.{_name}", _name)(no_gpu_routine)

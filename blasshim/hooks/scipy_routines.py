@@ -12,21 +12,26 @@ from scipy.linalg import lapack
 
 from blasshim import ops
 from blasshim.hooks.call import Call, no_gpu_routine, operand
-from blasshim.hooks.registry import MATRIX, PRODUCT, R, hook
+from blasshim.hooks.registry import MATRIX, PRODUCT, ROUTINE_DTYPES, Example, R, hook
 from blasshim.hooks.rehearsal import Zeros
 from blasshim.ops.job import Job, require
 
-_DTYPES = dict(zip("sdcz", map(np.dtype, "fdFD")))
 
-
-def _routine(name: str, op: str, prefixes: str = "sdcz") -> Callable[[R], R]:
+def _routine(
+    name: str, op: str, prefixes: str = "sdcz", example: Example | None = None
+) -> Callable[[R], R]:
     module, _, stem = name.partition(".")
 
     def install(read: R) -> R:
         for prefix in prefixes:
             gate = PRODUCT if stem == "gemm" else MATRIX
-            bound = MethodType(read, _DTYPES[prefix])
-            hook(f"scipy.linalg.{module}.{prefix}{stem}", op, gate)(bound)
+            bound = MethodType(read, ROUTINE_DTYPES[prefix])
+            hook(
+                f"scipy.linalg.{module}.{prefix}{stem}",
+                op,
+                gate,
+                example if prefix == "d" else None,
+            )(bound)
         return read
 
     return install
@@ -180,6 +185,31 @@ def potrs(dtype: np.dtype, c: Any, b: Any, lower: Any = 0, overwrite_b: Any = 0)
     return ops.cholesky.cho_solve(c, b, dtype, bool(lower))
 
 
+def _ldl(dtype: np.dtype, a: Any, lower: Any, lwork: Any, b: np.ndarray | None = None) -> Job:
+    a = _array(a, dtype)
+    _require_workspace(lwork, 1)
+    is_blocked = lwork is not None and lwork >= 8 * len(a)
+    return ops.ldl.ldl(a, dtype, lower=bool(lower), is_blocked=is_blocked, b=b)
+
+
+@_routine("lapack.sytrf", "ldl", example=lambda make: (make.single().square(), 0, 64 * make.size))
+def sytrf(dtype: np.dtype, a: Any, lower: Any = 0, lwork: Any = None, overwrite_a: Any = 0) -> Job:
+    return _ldl(dtype, a, lower, lwork)
+
+
+@_routine("lapack.sysv", "ldl", example=lambda make: make.system(make.single().square()))
+def sysv(
+    dtype: np.dtype,
+    a: Any,
+    b: Any,
+    lwork: Any = None,
+    lower: Any = 0,
+    overwrite_a: Any = 0,
+    overwrite_b: Any = 0,
+) -> Job:
+    return _ldl(dtype, a, lower, lwork, _array(b, dtype, may_be_vector=True))
+
+
 @_routine("lapack.geqrf", "qr")
 def geqrf(dtype: np.dtype, a: Any, lwork: Any = None, overwrite_a: Any = 0) -> Call:
     array = _array(a, dtype)
@@ -234,6 +264,6 @@ def syevd(
     return Call(job, adjust, rehearsal=((a, compute_v, lower), {"overwrite_a": overwrite_a}))
 
 
-_routine("lapack.sysv", "sysv")(no_gpu_routine)
 _routine("lapack.hesv", "hesv", "cz")(no_gpu_routine)
+_routine("lapack.hetrf", "hetrf", "cz")(no_gpu_routine)
 _routine("lapack.trsyl", "trsyl")(no_gpu_routine)

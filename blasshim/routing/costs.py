@@ -27,9 +27,11 @@ START_SECONDS = 0.6
 """Importing CuPy, making a context and loading the first kernels, with warm file caches."""
 
 TRANSFORMS = frozenset({"fft", "rfft", "irfft", "dct"})
-_PRODUCTS = frozenset({"matmul", "matvec", "gram"})
+_PRODUCTS = frozenset({"matmul", "matvec", "gram", "einsum"})
 # Most of their work is in matrix-vector products, or in rotations.
-_REDUCTIONS = frozenset({"eig", "eigvals", "eigvalsh", "svdvals", "lstsq", "pinvh"})
+_REDUCTIONS = frozenset(
+    {"eig", "eigvals", "eigvalsh", "svdvals", "lstsq", "pinvh", "unblocked ldl"}
+)
 _LANES_SECONDS = 400e-6
 _CARD_BYTES_PER_SECOND = 2e12
 # Elements of small matrices that the card works on side by side.

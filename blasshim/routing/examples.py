@@ -55,9 +55,9 @@ class Maker(NamedTuple):
     def matrix(self) -> np.ndarray:
         return self.array(*self._batch, *self._sides)
 
-    def rows(self) -> np.ndarray:
-        """One matrix, whatever the form."""
-        return (self._replace(form="square") if self.form == "stack" else self).matrix()
+    def single(self) -> "Maker":
+        """For a function that takes no stacks."""
+        return self._replace(form="square") if self.form == "stack" else self
 
     def square(self) -> np.ndarray:
         return self.array(*self._batch, self._side, self._side)
@@ -89,7 +89,10 @@ class Maker(NamedTuple):
 
     def matrix_and_vectors(self) -> tuple[np.ndarray, np.ndarray]:
         """One vector if the form is square, and else up to 16 of them, as rows."""
-        a, count = self.rows(), 1 if self.form == "square" else min(16, round(self.stretch**0.6))
+        a, count = (
+            self.single().matrix(),
+            1 if self.form == "square" else min(16, round(self.stretch**0.6)),
+        )
         return a, self.array(count, a.shape[1])
 
     def signal_shape(self, axes: int) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ OPERATIONS = frozenset(
     {
         *("matmul", "solve", "inv", "det", "lu", "lu_solve", "cholesky", "cho_solve"),
         *("solve_triangular", "qr", "svd", "eigh", "eig", "lstsq", "pinv", "expm", "fft", "dct"),
+        *("einsum", "ldl"),
     }
 )
 

@@ -19,6 +19,7 @@ SITE = Path(numpy.__file__).parent.parent
 SUITES = [
     "numpy/linalg/tests",
     "numpy/fft/tests",
+    "numpy/_core/tests/test_einsum.py",
     *(
         f"numpy/_core/tests/test_multiarray.py::{name}"
         for name in (

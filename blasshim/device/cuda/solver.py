@@ -101,10 +101,14 @@ class Solver(Blas):
         dtype: np.dtype,
         arguments: tuple[Any, ...],
         info: DeviceArray,
+        *,
+        size_arguments: tuple[Any, ...] | None = None,
         tail: tuple[int, ...] = (),
     ) -> None:
         name = LETTER[dtype.char] + name
-        size = getattr(cusolverDn, f"{name}_buffer_size")(self.solver, *arguments, *tail)
+        size = getattr(cusolverDn, f"{name}_buffer_size")(
+            self.solver, *(size_arguments or arguments), *tail
+        )
         work = cupy.empty(size, dtype)
         getattr(cusolverDn, name)(
             self.solver, *arguments, work.data.ptr, size, info.data.ptr, *tail
@@ -164,6 +168,16 @@ class Solver(Blas):
             potrf(self.solver, _LOWER, n, members.data.ptr, n, info[part].data.ptr, len(members))
         return factor, info
 
+    def sytrf(self, a: DeviceArray, lower: bool) -> tuple[DeviceArray, DeviceArray]:
+        n, packed = a.shape[1], column_major(a)
+        pivots, info = cupy.empty((1, n), np.int32), cupy.empty(1, np.int32)
+        arguments = (n, packed.data.ptr, n)
+        fill = _LOWER if lower else cublas.FillMode.UPPER
+        self._call_legacy(
+            "sytrf", a.dtype, (fill, *arguments, pivots.data.ptr), info, size_arguments=arguments
+        )
+        return packed, pivots
+
     def geqrf(self, a: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
         count, m, n = a.shape
         packed, tau = column_major(a), cupy.zeros((count, min(m, n)), a.dtype)
@@ -204,7 +218,7 @@ class Solver(Blas):
                 name = "heevj_batched" if a.dtype.kind == "c" else "syevj_batched"
                 untyped = (*head, v[part].data.ptr, n, w[part].data.ptr)
                 self._call_legacy(
-                    name, a.dtype, untyped, info[part], (self._jacobi_params, members)
+                    name, a.dtype, untyped, info[part], tail=(self._jacobi_params, members)
                 )
             elif members == 1:
                 self._call("xsyevd", arguments, info[part])
