@@ -13,7 +13,7 @@ import blasshim
 from bench.measuring import fresh
 from blasshim import _gate, timing
 from blasshim.device import startup
-from blasshim.routing import decision, machine, model, store
+from blasshim.routing import decision, machine, model, plans, store
 from blasshim.routing.calibration import Calibration
 from blasshim.routing.costs import CostModel
 from blasshim.routing.probe import measure_rates
@@ -51,6 +51,7 @@ def automatic_routes(trials, calibration, is_interleaved):
 
     def route(trial):
         call, load = trial.call(), trial.load()
+        plans.note_made(load)  # as for the forced times
         _gate.has_threaded_call_run()  # forget the products of the model's own fitting
         if is_interleaved:
             cpu_product(timing.thread_pool(trial.hook))

@@ -15,7 +15,7 @@ pytest.register_assert_rewrite("tests.parity")
 
 import blasshim  # noqa: E402
 from blasshim.device import startup  # noqa: E402
-from blasshim.routing import decision, machine, model, overrides  # noqa: E402
+from blasshim.routing import decision, machine, model, overrides, plans  # noqa: E402
 from tests import double  # noqa: E402
 from tests.machines import simulated  # noqa: E402
 
@@ -51,6 +51,8 @@ def simulate(monkeypatch):
     for name in ("_model", "_is_measured"):
         monkeypatch.setattr(model, name, getattr(model, name))
     monkeypatch.setattr(decision, "_fixed_routes", {})
+    monkeypatch.setattr(plans, "_reserve", plans.MOST_RESERVE_SECONDS)
+    plans._account.cache_clear()
     monkeypatch.setattr(machine, "blas_threads", lambda: 16)
     yield lambda name: model.use(simulated(name))
     overrides.crossovers().clear()

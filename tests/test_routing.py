@@ -139,6 +139,8 @@ def test_spinning_blas_threads_count_against_an_ffts_workers(
         return many < gpu < (one * many) ** 0.5
 
     x = next(filter(is_close, (np.ones((rows, 4096), complex) for rows in range(8, 400, 8))))
+    with blasshim.gpu():
+        scipy.fft.fft(x)  # makes its plan
     assert routes(lambda: [scipy.fft.fft(x, workers=16) for _ in range(2)])[-1] == "cpu"
     with blasshim.cpu():
         before(np.ones((150, 150)))

@@ -11,6 +11,9 @@ from blasshim.device.interface import DeviceArray, Gpu
 from blasshim.ops.checks import require_scaled
 from blasshim.ops.job import Cut, Job, Result, Shape, Work, complex_of, real_of
 
+BLUESTEIN_ROUGHNESS = 7
+"""From a prime factor of 2^7 on, cuFFT pads for Bluestein's method."""
+
 
 class Step(NamedTuple):
     axis: int
@@ -119,7 +122,7 @@ def transform_job(
     work = Work(op, members, (size, len(axes), roughness), flops / members, 0)
     cuts = tuple(Cut(x.shape[axis], (axis,), axis) for axis in others)
     results = (Result(tuple(shape), result_dtype),)
-    scratch += 4 * (roughness >= 7)  # beyond a factor of 127, cuFFT pads for Bluestein's method
+    scratch += 4 * (roughness >= BLUESTEIN_ROUGHNESS)
     return Job(work, compute, (x,), results, dtype, cuts, is_stacked=False, scratch=scratch)
 
 

@@ -11,7 +11,7 @@ from blasshim.device.residency import Sighting
 from blasshim.ops import tiles
 from blasshim.ops.execution import Reuse, download_size, upload_sizes, wire_dtype
 from blasshim.ops.job import Job
-from blasshim.routing import costs, machine, model, snoozing
+from blasshim.routing import costs, machine, model, plans, snoozing
 from blasshim.routing.calibration import Load
 from blasshim.routing.forcing import forced_route
 from blasshim.routing.overrides import crossovers
@@ -30,6 +30,8 @@ class Route(NamedTuple):
     """The seconds that the GPU may take longer than predicted, and still win."""
 
 
+_UNPLANNED = Route(False, "the savings so far would not repay planning a transform of this shape")
+
 _savings_given_up = 0.0
 _attempts: dict[Load, int] = {}  # since the last success
 _fixed_routes: dict[tuple[object, ...], Route] = {}
@@ -44,6 +46,7 @@ def note_attempt(job: Job, load: Load) -> Snooze:
 
 def note_success(load: Load) -> None:
     _attempts.pop(load, None)
+    plans.note_made(load)
 
 
 def forget_routes() -> None:
@@ -74,7 +77,8 @@ def choose(op: str, job: Job, load: Load, threads: int | None) -> Route:
         if crossover is None and job.has_fixed_route:
             return _by_shape(job, load)
         if crossover is None:
-            return _by_cost(job, load, threads, _meets_spinning_threads(threads))
+            route = _by_cost(job, load, threads, _meets_spinning_threads(threads))
+            return _UNPLANNED if route.is_gpu and not plans.have_paid(load, route.margin) else route
         if costs.size_of(job.work) >= crossover:
             return _unconditionally(job, f"at or above the set crossover, {crossover:g}")
         return Route(False, f"below the set crossover, {crossover:g}", snooze=snoozing.LONGEST)
