@@ -84,3 +84,22 @@ OPERATIONS = {
     "stacked solve": solve(lambda count: [(count, 32, 32), (count, 32, 1)], 20_000),
     "stacked matmul": product(lambda count: 2 * [(count, 32, 32)], 20_000, matmul),
 }
+
+
+def einsum(subscripts, shapes, usual):
+    return Operation(
+        lambda xp, *operands: xp.einsum(subscripts, *operands),
+        partial(np.einsum, subscripts),
+        shapes,
+        usual,
+    )
+
+
+# With one spelling each, and timed at their usual size.
+OTHERS = {
+    "einsum ij,jk": einsum("ij,jk", lambda n: 2 * square(n), 1000),
+    "einsum ij,jk,ik->i": einsum("ij,jk,ik->i", lambda m: [(m, 150), (150, 150), (m, 150)], 20_000),
+    "einsum nij,njk->nik": einsum("nij,njk->nik", lambda count: 2 * [(count, 6, 6)], 100_000),
+    # The ports solve by LU, and give no factors.
+    "dsysv": solve(lambda n: [(n, n), (n, 1)], 2000)._replace(scipy=sl.lapack.dsysv),
+}

@@ -12,7 +12,7 @@ import scipy.fft
 import blasshim
 from bench import peers
 from bench.measuring import fresh, median_seconds, milliseconds, seconds
-from bench.operations import OPERATIONS
+from bench.operations import OPERATIONS, OTHERS
 from blasshim.device import startup
 from blasshim.routing import recovery
 from tests.parity import DTYPES
@@ -91,7 +91,7 @@ def compare(benchmark, name, size, library="numpy", dtype="float64", layout="C",
 
     The CPU is left out where it is predicted to take over `patience` seconds.
     """
-    operation = OPERATIONS[name]
+    operation = (OPERATIONS | OTHERS)[name]
     call, scratch = operation.spelt(library), fresh(150, 150)
 
     def make():
@@ -140,6 +140,12 @@ def test_odd_sizes(name, size, target, gpu, benchmark, report):
     size += random.randrange(-size // 64 + 1, size // 64, 2)
     cells, *_ = compare(benchmark, name, size, dtype=headline_dtype(name))
     report("Median milliseconds", call=f"{name} {size}", **cells, target=f"{target}x the port")
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_others(name, gpu, benchmark, report):
+    cells, *_ = compare(benchmark, name, OTHERS[name].usual, "scipy")
+    report("Median milliseconds", call=f"{name} {OTHERS[name].usual}", **cells)
 
 
 def smallest_offloaded(operation, library, dtype):
