@@ -3,10 +3,15 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from random import Random
 
 import pytest
 
+import blasshim
+from blasshim import calibrating, timing
 from blasshim.routing import calibration, machine, overrides, store
+from blasshim.routing.costs import CostModel
+from blasshim.routing.examples import Maker
 from tests import programs
 
 WORTH_IT = """
@@ -118,16 +123,18 @@ def test_calibrate_prints_json(tmp_path):
 
 
 def test_a_round_of_trials_gives_samples_from_both_sides():
-    from random import Random
-
-    from blasshim import calibrating, timing
-    from blasshim.routing.costs import CostModel
-
     hooks = [hook for hook in timing.timed_hooks() if hook.op in ("solve", "dct")]
     trials = calibrating._near_crossovers(hooks, CostModel(calibration.reference()), Random(0))
     samples = list(calibrating._measure(trials, 1, float("inf")))
     assert {sample.load.work.op for sample in samples} == {"solve", "dct"}
     assert all(min(sample[1:]) > 0 for sample in samples)
+
+
+@pytest.mark.parametrize("dtype", timing.DTYPES)
+def test_every_example_is_timed_on_the_gpu(dtype):
+    trials = [timing.Trial(hook, Maker(128, dtype)) for hook in timing.timed_hooks()]
+    with timing.on_threads(1), blasshim.gpu():
+        assert [trial.hook.name for trial in trials if not calibrating._gpu_seconds(trial)] == []
 
 
 def test_calibrate_without_a_gpu_says_what_to_install():

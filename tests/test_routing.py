@@ -10,7 +10,7 @@ import blasshim
 from blasshim import settings, timing
 from blasshim.device import residency, startup, watch
 from blasshim.hooks.registry import hooks
-from blasshim.routing import calibration, costs, decision, machine, overrides, recovery
+from blasshim.routing import calibration, costs, decision, machine, model, overrides, recovery
 from blasshim.routing.costs import CostModel
 from blasshim.routing.examples import Maker
 from tests import programs
@@ -106,6 +106,19 @@ def test_own_samples_correct_the_shipped_ones():
     assert slowed.seconds(load, 16)[1] > 6 * CostModel(simulated("reference")).seconds(load, 16)[1]
 
 
+def test_another_librarys_samples_correct_only_by_their_own_misses():
+    shipped = CostModel(simulated("reference"))
+    solves = calibration.reference_samples("solve")
+    as_predicted = tuple(
+        calibration.Sample(s.load, shipped.seconds(s.load, 1)[0], *shipped.seconds(s.load, 16))
+        for s in solves
+        if s.load.library == "numpy"
+    )
+    corrected = CostModel(simulated("reference")._replace(samples=as_predicted))
+    load = next(s.load for s in solves if s.load.library == "scipy" and s.load.work.members > 1)
+    assert corrected.seconds(load, 16) == pytest.approx(shipped.seconds(load, 16))
+
+
 def test_automatic_routes_come_with_their_figures(simulate):
     simulate("reference")
     small, large = np.ones((170, 170)), np.ones((1500, 1500))
@@ -156,6 +169,15 @@ def test_routes_for_vectors_ignore_threads_and_layout(simulate, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(machine, "blas_threads", lambda: 1)
             assert routes(lambda a=a: np.linalg.eigh(a.T)) == first
+
+
+@pytest.mark.parametrize(
+    ("one_thread", "all_threads", "route"), [(1, 3, "cpu"), (2, 3, "gpu"), (9, 1.9, "cpu")]
+)
+def test_routes_for_vectors_also_serve_one_thread(one_thread, all_threads, route, simulate):
+    simulate("reference")
+    model.current().seconds = lambda load, threads: (one_thread if threads == 1 else all_threads, 2)
+    assert routes(lambda: np.linalg.eigh(np.eye(130))) == [route]
 
 
 @pytest.mark.skipif(bool(watch.why_unavailable()), reason="no write tracking here")

@@ -193,8 +193,8 @@ class CostModel:
 
     def _fit_own_misses(self, op: str, library: str) -> Interpolation | None:
         samples, threads = _alike(self._samples, op, library), (1, self.rates.threads)
-        shipped = _shipped(op, library)
-        predicted = [shipped.seconds(self.rates, sample.load, threads) for sample in samples]
+        loads = (sample.load for sample in samples)
+        predicted = [_shipped(op, x.library).seconds(self.rates, x, threads) for x in loads]
         # The shipped samples have explained most of what depends on shape, which leaves more noise.
         return _misses(samples, predicted, noise=1) if samples else None
 

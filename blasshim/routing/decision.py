@@ -151,7 +151,9 @@ def _by_shape(job: Job, load: Load) -> Route:
 
         def verdict() -> Route:
             current = model.current()
-            return _compared(*current.seconds(load, current.rates.threads))
+            every, gpu = current.seconds(load, current.rates.threads)
+            # Where threads slow the CPU, one-thread workers share the error of a single route.
+            return _compared(min(every, sqrt(every * current.seconds(load, 1)[0])), gpu)
 
         if verdict().is_gpu:
             _start()
