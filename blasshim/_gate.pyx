@@ -11,7 +11,7 @@ from cpython.ref cimport Py_INCREF
 from libc.stdint cimport uint64_t, uintptr_t
 from libc.string cimport memset
 
-from types import FunctionType, MethodDescriptorType
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType
 
 cdef extern from *:
     """
@@ -360,6 +360,14 @@ cdef object vector_call(PyObject *target, PyObject *const *args, size_t flags, P
     return gated_call(gate_of(target), target, args, flags, names, args, PyVectorcall_NARGS(flags))
 
 
+cdef object by_tuple(PyObject *target, PyObject *const *args, size_t flags, PyObject *names):
+    """The original of a builtin that takes a tuple, such as NumPy 2.0's `c_einsum`."""
+    cdef Py_ssize_t count = PyVectorcall_NARGS(flags)
+    values = tuple([<object>args[i] for i in range(count)])
+    kwargs = {name: <object>args[count + i] for i, name in enumerate(<tuple>names)} if names else {}
+    return tuple_call_slot(<object>target)[0](target, <PyObject *>values, <PyObject *>kwargs)
+
+
 cdef object method_call(PyObject *array, PyObject *const *args, size_t count, PyObject *names):
     cdef PyObject *operands[MOST_ARGUMENTS]
     cdef size_t total = count + (PyTuple_GET_SIZE(names) if names else 0)
@@ -411,6 +419,8 @@ def attach(target, handler, type ndarray, str measure, double threshold, double 
     cdef bint is_f2py = type(target).__name__ == "fortran"
     if gate.target != NULL or attached >= SLOTS // 2 or (is_method and method_gate != NULL):
         raise TypeError("it has no free gate")
+    if type(target) is BuiltinFunctionType and slot[0] == NULL:
+        slot[0] = <Call>by_tuple
     if not is_f2py and (slot == NULL or slot[0] == NULL):
         raise TypeError(f"a {type(target).__name__} has no call pointer")
     Py_INCREF(target)
