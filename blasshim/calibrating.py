@@ -39,7 +39,7 @@ def _cpu_seconds(trial: Trial) -> float:
 def _gpu_seconds(trial: Trial) -> float | None:
     with profile() as seen:
         first = trial.seconds()  # which may compile a kernel or make a plan
-    is_offloaded = all(call.route == "gpu" for call in seen.calls if call.op == trial.hook.op)
+    is_offloaded = all(call.route == "gpu" for call in seen.calls)
     return min(first, trial.seconds()) if is_offloaded else None
 
 

@@ -96,10 +96,12 @@ def test_it_streams_through_a_small_card(monkeypatch):
     assert_same(lambda m: np.einsum("ij,jk,ik->i", x := m.array(9000, 40), m.array(40, 40), x))
 
 
-def test_views_and_small_sums_never_reach_python():
+def test_views_and_small_sums_get_no_record():
     large, small = np.ones((2100, 2100)), np.ones((100, 3))
     with blasshim.profile() as p:
         np.einsum("ii->i", large), np.einsum("ij,ij,ij->i", small, small, small)
+        with blasshim.gpu():
+            np.einsum("ij->ji", large)
         assert p.calls == []
         np.einsum("ij,ij->i", large, large)
     assert "single pass" in p.calls[0].reason

@@ -10,6 +10,10 @@ from blasshim.ops.job import Decline, Job, double_of, require
 IS_NUMPY_2_6 = tuple(map(int, np.__version__.split(".")[:2])) >= (2, 6)
 
 
+class Unrelated(Decline):
+    """This use of a hooked function is no linear algebra, and gets no record."""
+
+
 class Call(NamedTuple):
     """A job whose results are not simply the function's, one for one."""
 

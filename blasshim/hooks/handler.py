@@ -7,7 +7,7 @@ from typing import Any
 from blasshim._gate import Fallback
 from blasshim.device import startup
 from blasshim.device.transfer import copy_on_host
-from blasshim.hooks.call import Call
+from blasshim.hooks.call import Call, Unrelated
 from blasshim.hooks.recorder import Recorder
 from blasshim.hooks.registry import Hook
 from blasshim.hooks.rehearsal import rehearse
@@ -54,6 +54,8 @@ def handle(
             if recorder:
                 recorder.ran_on_gpu(reason, outcome, load, call.threads)
             return finish
+    except Unrelated:
+        return _NOT_OURS
     except Exception as error:
         reason = recovery.describe(error)
         if load is None:

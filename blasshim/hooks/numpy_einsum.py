@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from blasshim import ops
-from blasshim.hooks.call import Call, operand, product_dtype
+from blasshim.hooks.call import Call, Unrelated, operand, product_dtype
 from blasshim.hooks.registry import CONTRACTION, hook
 from blasshim.ops.job import require
 
@@ -49,10 +49,11 @@ def _labels(arrays: Sequence[np.ndarray], terms: list[Term]) -> list[list[int]]:
     label="numpy.einsum",
 )
 def einsum(*args: Any, out: Any = None, dtype: Any = None, **options: Any) -> Call:
-    require(dtype is None, "dtype= is not supported")
     values, terms = _split(args)
+    if len(values) == 1:
+        raise Unrelated
+    require(dtype is None, "dtype= is not supported")
     arrays = list(map(operand, values))
-    require(len(arrays) > 1, "it has a single operand")
     *inputs, output = _labels(arrays, terms)
     tensors = list(map(ops.einsum.Tensor, arrays, inputs))
     dtype = product_dtype(*arrays) if out is None else product_dtype(*arrays, operand(out))
