@@ -4,7 +4,7 @@ import numpy as np
 
 from blasshim.device.interface import DeviceArray, Gpu
 from blasshim.ops.checks import negligible, require_scaled
-from blasshim.ops.job import Job, Result, as_columns, matrix_job, require
+from blasshim.ops.job import Job, Result, as_columns, matrix_job, optional_system, require
 from blasshim.ops.matrices import adjoint, diagonal, fetched, hermitian, holds, spliced
 from blasshim.ops.triangular import require_invertible, substitute, substitution_job
 
@@ -40,10 +40,8 @@ def cholesky(
         return [spliced(gpu, factor, dtype.type(0) if clean else a, lower), *solutions]
 
     n, side = a.shape[-1], lower if clean else None
-    operands, results, columns = [a], [Result(a.shape[-2:], dtype, lower=side)], 0
-    if b is not None:
-        operands, columns = [a, as_columns(b)[0]], b.size // n
-        results.append(Result(b.shape, dtype))
+    sides, solutions, columns = optional_system(b, dtype)
+    operands, results = [a, *sides], [Result(a.shape[-2:], dtype, lower=side), *solutions]
     flops = n * n * (n / 3 + 2 * columns)
     job = matrix_job("cholesky", compute, operands, results, dtype, flops=flops, steps=0.45 * n)
     return job._replace(reads_lower=side)

@@ -98,6 +98,15 @@ def as_columns(b: np.ndarray) -> tuple[np.ndarray, Shape]:
     return (b[:, None], ()) if b.ndim == 1 else (b, b.shape[-1:])
 
 
+def optional_system(
+    b: np.ndarray | None, dtype: np.dtype
+) -> tuple[list[np.ndarray], list[Result], int]:
+    """The operands, results and columns that a factorisation gains if it also solves for `b`."""
+    if b is None:
+        return [], [], 0
+    return [as_columns(b)[0]], [Result(b.shape, dtype)], b.size // len(b)
+
+
 def matrix_job(
     op: str,
     compute: Compute,

@@ -5,7 +5,7 @@ import numpy as np
 from blasshim.device.interface import DeviceArray, Gpu
 from blasshim.ops import lu
 from blasshim.ops.checks import require_scaled
-from blasshim.ops.job import INDEX, Job, as_columns, matrix_job, require
+from blasshim.ops.job import INDEX, Job, Result, matrix_job, optional_system, require
 from blasshim.ops.matrices import symmetric
 
 
@@ -26,10 +26,8 @@ def ldl(
         factors = lu.factor(gpu, symmetric(gpu, a, lower))
         return [*gpu.sytrf(a, lower), *(factors.solve(gpu, columns) for columns in b)]
 
-    operands, results, columns = [a], [(a.shape, dtype), ((n,), INDEX)], 0
-    if b is not None:
-        operands, columns = [a, as_columns(b)[0]], b.size // n
-        results.append((b.shape, dtype))
+    sides, solutions, columns = optional_system(b, dtype)
+    operands, results = [a, *sides], [Result(a.shape, dtype), Result((n,), INDEX), *solutions]
     op, flops = "ldl" if is_blocked else "unblocked ldl", n * n * (n + 2 * columns)
     return matrix_job(
         op, compute, operands, results, dtype, flops=flops, steps=40 * n, columns=columns or 1
