@@ -23,7 +23,7 @@ def samples(rows, columns):
 def pca():
     from sklearn.decomposition import PCA
 
-    model = PCA(50, svd_solver="full").fit(samples(9000, 4000)[0])
+    model = PCA(50, svd_solver="full").fit(samples(9000, 3700)[0])
     return model.explained_variance_
 
 
@@ -58,7 +58,7 @@ def relevance_regression():
 def least_squares():
     import statsmodels.api as sm
 
-    x, y = samples(20_000, 2200)
+    x, y = samples(20_000, 2050)
     fit = sm.OLS(y, x).fit()
     return fit.rsquared, *fit.params[:10], *fit.bse[:10]
 
@@ -66,7 +66,7 @@ def least_squares():
 def logistic_glm():
     import statsmodels.api as sm
 
-    x, y = samples(10_000, 1500)
+    x, y = samples(10_000, 1400)
     fit = sm.GLM(y > 2.5, x, sm.families.Binomial()).fit()
     return fit.deviance, *fit.params[:10]
 
@@ -74,8 +74,8 @@ def logistic_glm():
 def matrix_exponential():
     from scipy.linalg import expm
 
-    rates = rng.random((6500, 6500)) / 160
-    rates[np.diag_indices(6500)] -= rates.sum(1)
+    rates = rng.random((6100, 6100)) / 150
+    rates[np.diag_indices(6100)] -= rates.sum(1)
     return expm(rates)[0, :20]
 
 
