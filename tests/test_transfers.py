@@ -160,6 +160,19 @@ def test_a_tall_svd_of_low_rank_fits_in_eight_times_its_matrix(call):
     programs.run_with_device(program, BLASSHIM_MEMORY="512MB")
 
 
+def test_a_square_pinv_fits_in_thirteen_times_its_matrix_and_at_low_rank_is_still_right():
+    program = """
+        a = np.random.default_rng(0).standard_normal((1500, 1500))
+        low = a[:, :5] @ a[:5]
+        with blasshim.gpu(), blasshim.profile() as p:
+            inverse, low_inverse = np.linalg.pinv(a), np.linalg.pinv(low, 1e-10)
+        assert p.calls[0].route == "gpu", p
+        assert np.allclose(inverse @ (a @ a[0]), a[0])
+        assert np.allclose(low_inverse @ (low @ a[0]), a[0])
+    """
+    programs.run_with_device(program, BLASSHIM_MEMORY="234MB")
+
+
 def test_parked_threads_get_their_cpus_back(monkeypatch):
     done = threading.Event()
     thread = threading.Thread(target=done.wait)

@@ -135,8 +135,10 @@ def svd_job(
     k, m = sorted(operands[0].shape[-2:])
     require(k <= eigh.LARGEST, f"cuSOLVER's eigensolver is unreliable beyond size {eigh.LARGEST}")
     flops, steps = k * k * (6 * m + 14 * k) + extra_flops, 1500 + 12 * k + k * k / 200
-    # A matrix of low rank needs the most: this many copies of it, and of its shorter side's square.
-    copies = 7.5 * m * k + 12 * k * k
+    # At full rank, it needs this many copies of the matrix and of its shorter side's square.
+    copies = 5.5 * m * k + 7 * k * k
+    if operands[0].ndim > 2:  # smaller chunks leave room for low rank; one matrix can only try
+        copies *= 1.6
     others = sum(prod(x.shape[-2:]) for x in operands[1:]) + sum(prod(x) for x, _ in results)
     scratch = max(3, copies / (m * k + others))
     return matrix_job(
