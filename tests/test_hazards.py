@@ -322,6 +322,19 @@ def test_vectors_repeat_from_call_to_call(function):
 
 
 @every_dtype
+@pytest.mark.parametrize("digits", [0, 5])
+@pytest.mark.parametrize("shape", [(60, 25), (25, 60), (3, 40, 8)])
+def test_the_full_and_the_thin_svd_have_the_same_signs(shape, digits, dtype):
+    a, k = Operands(dtype).array(*shape), min(shape[-2:])
+    a *= np.geomspace(1, 10.0**-digits, shape[-1]).astype(dtype)
+    with blasshim.gpu(), blasshim.profile() as p:
+        full, thin = nl.svd(a), nl.svd(a, False)
+    assert [call.route for call in p.calls] == ["gpu", "gpu"]
+    np.testing.assert_allclose(full.U[..., :k], thin.U, atol=1e-6)
+    np.testing.assert_allclose(full.Vh[..., :k, :], thin.Vh, atol=1e-6)
+
+
+@every_dtype
 @pytest.mark.parametrize("batch", [(), (40,)])
 @pytest.mark.parametrize("build", [np.eye, np.tri, lambda n: -np.tri(n).T, lambda n: 0 * np.eye(n)])
 def test_qr_keeps_lapacks_signs_where_no_reflection_is_needed(build, batch, dtype):

@@ -171,6 +171,16 @@ def test_routes_for_vectors_ignore_threads_and_layout(simulate, monkeypatch):
             assert routes(lambda a=a: np.linalg.eigh(a.T)) == first
 
 
+def test_the_full_svd_takes_the_route_of_the_thin_one(simulate):
+    simulate("reference")
+    rng = np.random.default_rng(0)
+    matrices = [rng.random((2500, n)) for n in (8, 16, 32, 300)]
+    thin = routes(lambda: [np.linalg.svd(a, False) for a in matrices])
+    decision.forget_routes()
+    assert routes(lambda: [np.linalg.svd(a) for a in matrices]) == thin
+    assert set(thin) == {"cpu", "gpu"}
+
+
 @pytest.mark.parametrize(
     ("one_thread", "all_threads", "route"), [(1, 3, "cpu"), (2, 3, "gpu"), (9, 1.9, "cpu")]
 )

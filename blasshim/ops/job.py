@@ -69,6 +69,8 @@ class Job(NamedTuple):
     """GPU memory, as a multiple of the operands and results."""
     has_fixed_route: bool = False
     """The result has freedoms, so every call on one matrix must take the same route."""
+    agrees_with: "Job | None" = None
+    """A call that returns a part of these results, and whose fixed route this one takes."""
     is_symmetric: bool = False
     """The result is its lower triangle, mirrored. Its first two cuts are its rows and columns."""
     checks_finite: bool = False

@@ -22,6 +22,7 @@ from blasshim.ops.matrices import (
     fetched,
     holds,
     probe,
+    transposed,
     triangle,
     with_diagonal,
 )
@@ -123,6 +124,15 @@ def decompose(gpu: Gpu, a: DeviceArray, full: bool = False) -> Factors:
     return u, s, v
 
 
+def _standard_phases(gpu: Gpu, v: DeviceArray) -> DeviceArray:
+    """The factors that make a weighted sum of each column positive.
+
+    The signs that the routines leave depend on rounding, and on how many columns U has.
+    """
+    sums = gpu.matmul(transposed(gpu.cast(abs(probe(gpu, transposed(v))), v.dtype)), v)
+    return gpu.xp.where(sums != 0, abs(sums) / sums, 1)
+
+
 def svd_job(
     op: str,
     compute: Compute,
@@ -155,9 +165,14 @@ def svd(a: np.ndarray, dtype: np.dtype, *, vectors: bool, full: bool) -> Job:
 
     def compute(gpu: Gpu, a: DeviceArray) -> list[DeviceArray]:
         u, s, v = decompose(gpu, a, full)
+        phases = _standard_phases(gpu, v[:, :, :k])
+        u[:, :, :k] *= phases
+        v[:, :, :k] *= phases
         return [u, s, adjoint(v)]
 
     u_shape, vh_shape = ((m, m), (n, n)) if full else ((m, k), (k, n))
     results = [(u_shape, dtype), ((k,), real_of(dtype)), (vh_shape, dtype)]
     completion = 4 * m * n * (max(m, n) - k) if full else 0
-    return svd_job("svd", compute, [a], results, dtype, completion)._replace(has_fixed_route=True)
+    thin = svd(a, dtype, vectors=True, full=False) if completion else None
+    job = svd_job("svd", compute, [a], results, dtype, completion)
+    return job._replace(has_fixed_route=True, agrees_with=thin)

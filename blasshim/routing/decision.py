@@ -145,6 +145,8 @@ def _start() -> None:
 
 def _by_shape(job: Job, load: Load) -> Route:
     """Threads, layout, residency and start-up must not change this route."""
+    if job.agrees_with is not None:
+        load = load_of(job.agrees_with, load.library)
     key = (load.work, load.library, load.dtype)
     if key not in _fixed_routes:
         load = load._replace(layout="C")
@@ -159,6 +161,8 @@ def _by_shape(job: Job, load: Load) -> Route:
             _start()
         _fixed_routes.setdefault(key, verdict())
     route = _fixed_routes[key]
+    if job.agrees_with is not None:
+        route = route._replace(reason=f"{route.reason}, for the thin form that it must agree with")
     return _unconditionally(job, route.reason) if route.is_gpu else route
 
 
