@@ -32,31 +32,31 @@ _LARGE_SHARE = 0.15
 
 
 def _cpu_seconds(trial: Trial) -> float:
-    first = trial.seconds()
-    return first if first > _LONG_SECONDS else min(first, trial.seconds())
+    with forcing.cpu():
+        first = trial.seconds()
+        return first if first > _LONG_SECONDS else min(first, trial.seconds())
 
 
 def _gpu_seconds(trial: Trial) -> float | None:
-    with profile() as seen:
-        first = trial.seconds()  # which may compile a kernel or make a plan
-    is_offloaded = all(call.route == "gpu" for call in seen.calls)
-    return min(first, trial.seconds()) if is_offloaded else None
+    with forcing.gpu():
+        with profile() as seen:
+            first = trial.seconds()  # which may compile a kernel or make a plan
+        is_offloaded = all(call.route == "gpu" for call in seen.calls)
+        return min(first, trial.seconds()) if is_offloaded else None
 
 
 def _measure(trials: list[Trial], threads: int, deadline: float) -> Iterator[Sample]:
-    """One thread pool and one side at a time. Its threads go last: idle, they spin and slow all."""
+    """For one thread pool. Its threads go last: idle, they spin and slow all."""
 
     def in_time() -> Iterator[Trial]:
         return itertools.takewhile(lambda _: perf_counter() < deadline, trials)
 
     with timing.on_threads(1):
-        with forcing.gpu():
-            on_gpu = list(map(_gpu_seconds, in_time()))
-        with forcing.cpu():
-            on_one = list(map(_cpu_seconds, in_time()))
-    with forcing.cpu(), timing.on_threads(threads):
+        # Back to back, so that a slow spell of the host falls on both sides and not on their ratio.
+        pairs = [(_gpu_seconds(trial), _cpu_seconds(trial)) for trial in in_time()]
+    with timing.on_threads(threads):
         on_all = list(map(_cpu_seconds, in_time()))
-    for trial, one, every, gpu in zip(trials, on_one, on_all, on_gpu):
+    for trial, (gpu, one), every in zip(trials, pairs, on_all):
         # Threads that more than double the time were disturbed.
         if gpu is not None and every < 2.5 * one:
             yield Sample(trial.load(), one, every, gpu)
