@@ -13,13 +13,14 @@ PAIRS = """
     import json, os, statistics, timeit
     import numpy as np, scipy.fft, scipy.linalg
     rng = np.random.default_rng(0)
-    a, x = rng.random((3, 3)), rng.random(8)
+    a, x, triangle = rng.random((3, 3)), rng.random(8), np.eye(170, order="F")
     calls = {
         "3x3 a @ a": "a @ a",
         "3x3 np.dot": "np.dot(a, a)",
         "3x3 a.dot": "a.dot(a)",
         "3x3 np.linalg.solve": "np.linalg.solve(a, a)",
         "3x3 dgemm": "dgemm(1, a, a)",
+        "170x170 dtrtrs": "scipy.linalg.lapack.dtrtrs(triangle, triangle[:, 0])",
         "3x3 scipy.linalg.solve": "scipy.linalg.solve(a, a)",
         "8-point scipy.fft": "scipy.fft.fft(x)",
     }
@@ -52,6 +53,7 @@ PAST_THE_GATE = """
     rng = np.random.default_rng(0)
     a, x, tall = map(rng.random, [(170, 170), 16384, (2500, 64)])
     subclass, samples, triangle = np.matrix(a), x.astype(np.float16), np.eye(170, order="F")
+    large, small = np.eye(725, order="F"), np.eye(81, dtype="f", order="F")  # just past the gate
     rows = itertools.cycle(range(1100, 2500, 7))
     def inside_cpu():
         with blasshim.cpu():
@@ -61,7 +63,8 @@ PAST_THE_GATE = """
         "170x170 @": "a @ a",
         "16384-point rfft": "np.fft.rfft(x)",
         "170x170 solve_triangular": "scipy.linalg.solve_triangular(triangle, a[0])",
-        "170x170 dtrtrs": "scipy.linalg.lapack.dtrtrs(triangle, a[0])",
+        "725x725 dtrtrs, one column": "scipy.linalg.lapack.dtrtrs(large, large[:, 0])",
+        "81x81 strtrs, 81 columns": "scipy.linalg.lapack.strtrs(small, small)",
         "@, 1100 to 2500 rows": "for _ in range(200): tall[: next(rows)] @ tall[:64]",
         "@ of np.matrix": "subclass @ subclass",
         "matmul with dtype=": "np.matmul(a, a, dtype=float)",

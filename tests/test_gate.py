@@ -69,6 +69,17 @@ def test_small_and_cheap_calls_never_reach_python():
     assert caught(lambda: (np.dot(2.0, x), scipy.linalg.blas.dgemm(1, a, a))) == []
 
 
+@pytest.mark.parametrize(("columns", "recorded"), [(1, 0), (50, 4)])
+def test_a_substitution_passes_the_gate_by_its_work(columns, recorded):
+    a, b, pivots = np.eye(170), np.ones((170, columns)), np.arange(170)
+    with blasshim.profile() as p:
+        scipy.linalg.blas.dtrsm(1, a, b)
+        scipy.linalg.lapack.dtrtrs(a, b)
+        scipy.linalg.lapack.dpotrs(a, b)
+        scipy.linalg.lapack.dgetrs(a, pivots, b)
+    assert len(p.calls) == recorded
+
+
 def test_small_operands_with_a_large_result_are_caught():
     column = np.ones((3000, 2))
     assert caught(lambda: column @ column.T) == ["matmul"]

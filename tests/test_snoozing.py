@@ -45,7 +45,7 @@ class Subclass(np.ndarray):
         lambda a: np.matmul(a, a, dtype=float),
         lambda a: scipy.fft.rfft(a.astype(np.int16)),
         lambda a: scipy.fft.rfft(a.astype(np.float16)),
-        lambda a: scipy.linalg.lapack.dtrtrs(a, a[0]),
+        lambda a: scipy.linalg.lapack.dtrtrs(a, a[:, :20]),
         lambda a: scipy.linalg.solve(a, a[0], assume_a="diagonal"),
     ],
 )

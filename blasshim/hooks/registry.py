@@ -34,6 +34,7 @@ class Gate(NamedTuple):
 MATRIX = Gate("elements", 128 * 128, 128 * 128)
 PRODUCT = Gate("products", 1 << 22, 1 << 20)
 CONTRACTION = Gate("chain", 1 << 22, inf)
+SUBSTITUTION = Gate("chain", 1 << 19, 1 << 19)
 TRANSFORM = Gate("points", 1 << 14, inf)
 
 ROUTINE_DTYPES = dict(zip("sdcz", map(np.dtype, "fdFD")))

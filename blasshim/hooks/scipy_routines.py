@@ -12,9 +12,12 @@ from scipy.linalg import lapack
 
 from blasshim import ops
 from blasshim.hooks.call import Call, no_gpu_routine, operand
-from blasshim.hooks.registry import MATRIX, PRODUCT, ROUTINE_DTYPES, Example, R, hook
+from blasshim.hooks.registry import MATRIX, PRODUCT, ROUTINE_DTYPES, SUBSTITUTION, Example, R, hook
 from blasshim.hooks.rehearsal import Zeros
 from blasshim.ops.job import Job, require
+
+# A substitution can take just microseconds at a size where a factorisation is large.
+_GATES = {"gemm": PRODUCT} | dict.fromkeys(("trsm", "trtrs", "getrs", "potrs"), SUBSTITUTION)
 
 
 def _routine(
@@ -24,12 +27,11 @@ def _routine(
 
     def install(read: R) -> R:
         for prefix in prefixes:
-            gate = PRODUCT if stem == "gemm" else MATRIX
             bound = MethodType(read, ROUTINE_DTYPES[prefix])
             hook(
                 f"scipy.linalg.{module}.{prefix}{stem}",
                 op,
-                gate,
+                _GATES.get(stem, MATRIX),
                 example if prefix == "d" else None,
             )(bound)
         return read
