@@ -61,6 +61,16 @@ def test_a_slow_bus_keeps_only_what_is_heavy_for_its_bytes():
     assert wins("numpy.linalg.svd", a, on="slow bus")
 
 
+def test_a_substitution_without_check_finite_is_cheaper_on_the_cpu():
+    t, b = blank(2000, 2000).T, blank(2000)
+    for name, first in (("solve_triangular", t), ("cho_solve", (t, True))):
+        assert wins(f"scipy.linalg.{name}", first, b)
+        assert not wins(f"scipy.linalg.{name}", first, b, check_finite=False)
+    assert not wins("scipy.linalg.lapack.dtrtrs", t, b)
+    assert wins("scipy.linalg.lapack.dtrtrs", t, blank(2000, 2000))
+    assert wins("scipy.linalg.lapack.dpotrs", t.T, b)  # which the CPU would transpose first
+
+
 def test_threads_workers_primes_and_layout_enter_the_prediction():
     a, x = blank(1000, 1000), blank(500, 4096, dtype=complex)
     assert predicted("numpy.matmul", a, a, threads=1)[0] > 3 * predicted("numpy.matmul", a, a)[0]
