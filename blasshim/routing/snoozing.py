@@ -15,7 +15,7 @@ from blasshim.routing.forcing import is_forced_anywhere
 _MOST_CALLS = 10_000
 # The CPU time for which a verdict stands: briefly, where a resident operand could overturn it.
 _BRIEF_SECONDS = 8e-3
-_LASTING_SECONDS = 32e-3
+_LASTING_SECONDS = 64e-3
 # The GPU's time over the CPU's, from which an eighth more on each side does not change the winner.
 _CLEAR_RATIO = 1.2
 _DECLINED_ELEMENTS = 1 << 22
