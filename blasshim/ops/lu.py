@@ -1,14 +1,24 @@
 """LU factorisation, and the solves and determinants that come from it."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from blasshim.device.interface import SOLVE_STACK_SIDE, DeviceArray, Gpu
 from blasshim.ops.checks import negligible, require_scaled
-from blasshim.ops.job import INDEX, Compute, Job, Shape, as_columns, matrix_job, real_of, require
+from blasshim.ops.job import (
+    INDEX,
+    Compute,
+    Job,
+    Result,
+    Shape,
+    as_columns,
+    matrix_job,
+    optional_system,
+    real_of,
+    require,
+)
 from blasshim.ops.matrices import adjoint, diagonal, holds, holds_for, triangle, unit_lower
 from blasshim.ops.triangular import require_invertible, substitute, substitution_job
 
@@ -76,7 +86,7 @@ def lu_job(
     op: str,
     compute: Compute,
     operands: Sequence[np.ndarray],
-    results: Sequence[tuple[Shape, np.dtype]],
+    results: Sequence[Result | tuple[Shape, np.dtype]],
     dtype: np.dtype,
     columns: int = 0,
 ) -> Job:
@@ -90,19 +100,16 @@ def lu_job(
 
 def lu_factor(a: np.ndarray, dtype: np.dtype, b: np.ndarray | None = None) -> Job:
     """The packed factors and the row swaps, and with `b` its solution."""
-    results = [(a.shape[-2:], dtype), ((min(a.shape[-2:]),), INDEX)]
-    if b is None:
-        return lu_job("lu", partial(factor, is_returned=True), [a], results, dtype)
 
-    def compute(gpu: Gpu, a: DeviceArray, b: DeviceArray) -> list[DeviceArray]:
-        require_scaled(gpu, b)
-        lu = factor(gpu, a)
-        return [*lu, lu.solve(gpu, b)]
+    def compute(gpu: Gpu, a: DeviceArray, *b: DeviceArray) -> list[DeviceArray]:
+        for columns in b:
+            require_scaled(gpu, columns)
+        lu = factor(gpu, a, is_returned=True)
+        return [*lu, *(lu.solve(gpu, columns) for columns in b)]
 
-    columns = as_columns(b)[0]
-    return lu_job(
-        "lu", compute, [a, columns], [*results, (b.shape, dtype)], dtype, b.size // len(b)
-    )
+    sides, solutions, columns = optional_system(b, dtype)
+    results = [Result(a.shape[-2:], dtype), Result((min(a.shape[-2:]),), INDEX), *solutions]
+    return lu_job("lu", compute, [a, *sides], results, dtype, columns)
 
 
 def lu_explicit(a: np.ndarray, dtype: np.dtype, permutation: str) -> Job:
