@@ -20,7 +20,7 @@ from blasshim.hooks.registry import Hook, hooks
 from blasshim.routing.calibration import Load
 from blasshim.routing.costs import CostModel
 from blasshim.routing.decision import load_of
-from blasshim.routing.examples import FORMS, Maker
+from blasshim.routing.examples import FORMS, PATTERNS, Maker
 
 DTYPES = tuple(map(np.dtype, ("float32", "float64", "complex64", "complex128")))
 SMALLEST, LARGEST = 128, 8192
@@ -90,13 +90,16 @@ def thread_pool(hook: Hook) -> str:
 def draw(
     hook: Hook, dtype: np.dtype, model: CostModel, threads: int, random: Random, most_seconds: float
 ) -> Trial:
-    """A call of random form and layout, from half to twice the crossover's size.
+    """A call of random form, layout and options, from half to twice the crossover's size.
 
     Where the GPU would take over `most_seconds`, or large operands, to win, that size stands in.
     """
     form = random.choices(FORMS, weights=(3, 2, 1, 2))[0]
     stretch = exp(random.uniform(log(2), log(24 if form == "stack" else 100)))
-    maker = Maker(SMALLEST, dtype, form, stretch, random.choice("CCF"))
+    pattern = random.choices(PATTERNS, weights=(6, 1, 1, 1))[0]
+    maker = Maker(
+        SMALLEST, dtype, form, stretch, random.choice("CCF"), pattern, random.random() < 0.6
+    )
     # Not every library batches lstsq.
     trial = Trial(hook, maker.single() if hook.op == "lstsq" else maker)
 

@@ -127,7 +127,7 @@ def test_a_round_of_trials_gives_samples_from_both_sides():
     hooks = [hook for hook in timing.timed_hooks() if hook.op in ("solve", "dct")]
     trials = calibrating._near_crossovers(hooks, CostModel(calibration.reference()), Random(0))
     samples = list(calibrating._measure(trials, 1, float("inf")))
-    assert {sample.load.work.op for sample in samples} == {"solve", "dct"}
+    assert {sample.load.work.op.split()[-1] for sample in samples} == {"solve", "dct"}
     assert all(min(sample[1:]) > 0 for sample in samples)
 
 

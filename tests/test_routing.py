@@ -12,7 +12,7 @@ from blasshim.device import residency, startup, watch
 from blasshim.hooks.registry import hooks
 from blasshim.routing import calibration, costs, decision, machine, model, overrides, recovery
 from blasshim.routing.costs import CostModel
-from blasshim.routing.examples import Maker
+from blasshim.routing.examples import PATTERNS, Maker
 from tests import programs
 from tests.machines import SHIPPED, simulated
 
@@ -63,12 +63,26 @@ def test_a_slow_bus_keeps_only_what_is_heavy_for_its_bytes():
 
 def test_a_substitution_without_check_finite_is_cheaper_on_the_cpu():
     t, b = blank(2000, 2000).T, blank(2000)
-    for name, first in (("solve_triangular", t), ("cho_solve", (t, True))):
-        assert wins(f"scipy.linalg.{name}", first, b)
-        assert not wins(f"scipy.linalg.{name}", first, b, check_finite=False)
+    factored = (blank(1300, 1300).T, True), blank(1300)
+    for name, system in (("solve_triangular", (t, b)), ("cho_solve", factored)):
+        assert wins(f"scipy.linalg.{name}", *system)
+        assert not wins(f"scipy.linalg.{name}", *system, check_finite=False)
     assert not wins("scipy.linalg.lapack.dtrtrs", t, b)
     assert wins("scipy.linalg.lapack.dtrtrs", t, blank(2000, 2000))
     assert wins("scipy.linalg.lapack.dpotrs", t.T, b)  # which the CPU would transpose first
+
+
+def test_scipys_shortcuts_keep_a_matrix_on_the_cpu_that_would_else_go():
+    full, b = np.ones((360, 360)), np.ones(360)
+    diagonal, triangle = np.eye(360), np.tril(full)
+    assert wins("scipy.linalg.solve", full, b, threads=1)
+    for a in (diagonal, triangle, np.triu(np.tril(full, 1), -1)):
+        assert not wins("scipy.linalg.solve", a, b, threads=1)
+    assert not wins("scipy.linalg.solve", full, b, threads=1, assume_a="lower triangular")
+    for name in ("scipy.linalg.inv", "scipy.linalg.expm"):
+        assert wins(name, full, threads=1) and not wins(name, diagonal, threads=1)
+    assert wins("numpy.linalg.inv", diagonal, threads=1)  # which has no shortcut
+    assert wins("scipy.linalg.inv", np.tri(3000))
 
 
 def test_threads_workers_primes_and_layout_enter_the_prediction():
@@ -95,9 +109,9 @@ def test_the_current_thread_limit_is_seen():
 
 def test_every_operation_has_shipped_timings():
     shipped = {(sample.load.work.op, sample.load.library) for sample in SHIPPED.samples}
-    loads = [
-        timing.Trial(hook, Maker(256, np.dtype(float))).load() for hook in timing.timed_hooks()
-    ]
+    plain = Maker(256, np.dtype(float))
+    makers = [plain._replace(check_finite=False), *(plain._replace(pattern=p) for p in PATTERNS)]
+    loads = [timing.Trial(hook, make).load() for hook in timing.timed_hooks() for make in makers]
     assert {(load.work.op, load.library) for load in loads} <= shipped
     assert {hook.op for hook in timing.timed_hooks()} == overrides.OPERATIONS
 

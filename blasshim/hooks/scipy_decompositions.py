@@ -127,7 +127,7 @@ def eigvals(a: Any, b: Any = None, **options: Any) -> Call:
     return eig(a, b, right=False, **options)
 
 
-@hook("scipy.linalg.expm", "expm", example=lambda make: (make.contraction(),))
+@hook("scipy.linalg.expm", "expm", example=lambda make: (make.patterned(make.contraction()),))
 def expm(A: Any) -> Job:
     return ops.expm.expm(*_read(A))
 

@@ -59,7 +59,9 @@ def _solve(a: Any, b: Any, assume_a: Any, lower: Any, transposed: Any, check_fin
     return Call(checked(job, check_finite), notice=warning)
 
 
-@hook("scipy.linalg.solve", "solve", example=lambda make: make.system(make.dominant()))
+@hook(
+    "scipy.linalg.solve", "solve", example=lambda make: make.system(make.patterned(make.dominant()))
+)
 def solve(
     a: Any,
     b: Any,
@@ -73,7 +75,7 @@ def solve(
     return _solve(a, operand(b), assume_a, lower, transposed, check_finite)
 
 
-@hook("scipy.linalg.inv", "inv", example=lambda make: (make.dominant(),))
+@hook("scipy.linalg.inv", "inv", example=lambda make: (make.patterned(make.dominant()),))
 def inv(
     a: Any,
     overwrite_a: Any = False,
@@ -158,22 +160,23 @@ def cho_factor(
 
 def _cho_example(make: Any) -> tuple[Any, ...]:
     factor, b = make.system(make.dominant())
-    return (factor, True), b
+    return (factor, True), b, False, make.check_finite
 
 
 @hook("scipy.linalg.cho_solve", "cho_solve", example=_cho_example)
 def cho_solve(c_and_lower: Any, b: Any, overwrite_b: Any = False, check_finite: Any = True) -> Call:
     factor, columns, sides = matrix(c_and_lower[0]), operand(b), np.asarray(c_and_lower[1])
     lower = bool(sides.flat[0])  # cho_factor gives one for each member of a stack
-    job = ops.cholesky.cho_solve(factor, columns, common_dtype(factor, columns), lower)
-    return Call(checked(job, check_finite), rehearsal=(((factor, lower), b, overwrite_b), {}))
+    dtype = common_dtype(factor, columns)
+    job = ops.cholesky.cho_solve(factor, columns, dtype, lower, bool(check_finite))
+    return Call(job, rehearsal=(((factor, lower), b, overwrite_b), {}))
 
 
-@hook(
-    "scipy.linalg.solve_triangular",
-    "solve_triangular",
-    example=lambda make: make.system(make.dominant()),
-)
+def _triangular_example(make: Any) -> tuple[Any, ...]:
+    return *make.system(make.dominant()), 0, False, False, False, make.check_finite
+
+
+@hook("scipy.linalg.solve_triangular", "solve_triangular", example=_triangular_example)
 def solve_triangular(
     a: Any,
     b: Any,
@@ -184,10 +187,15 @@ def solve_triangular(
     check_finite: Any = True,
 ) -> Job:
     a, b = matrix(a), operand(b)
-    job = ops.triangular.solve_triangular(
-        a, b, common_dtype(a, b), lower=bool(lower), trans=_TRANS[trans], unit=bool(unit_diagonal)
+    return ops.triangular.solve_triangular(
+        a,
+        b,
+        common_dtype(a, b),
+        lower=bool(lower),
+        trans=_TRANS[trans],
+        unit=bool(unit_diagonal),
+        checks_finite=bool(check_finite),
     )
-    return checked(job, check_finite)
 
 
 @hook("scipy.linalg.lstsq", "lstsq", example=lambda make: make.system(make.matrix()))

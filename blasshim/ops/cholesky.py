@@ -6,7 +6,7 @@ from blasshim.device.interface import DeviceArray, Gpu
 from blasshim.ops.checks import negligible, require_scaled
 from blasshim.ops.job import Job, Result, as_columns, matrix_job, optional_system, require
 from blasshim.ops.matrices import adjoint, diagonal, fetched, hermitian, holds, spliced
-from blasshim.ops.triangular import require_invertible, substitute, substitution_job
+from blasshim.ops.triangular import require_invertible, substitute, substitution_job, with_triangle
 
 INDEFINITE = "the matrix is not positive definite to working precision"
 
@@ -47,7 +47,9 @@ def cholesky(
     return job._replace(reads_lower=side)
 
 
-def cho_solve(factor: np.ndarray, b: np.ndarray, dtype: np.dtype, lower: bool) -> Job:
+def cho_solve(
+    factor: np.ndarray, b: np.ndarray, dtype: np.dtype, lower: bool, checks_finite: bool = False
+) -> Job:
     b, trailing = as_columns(b)
 
     def compute(gpu: Gpu, factor: DeviceArray, b: DeviceArray) -> list[DeviceArray]:
@@ -57,4 +59,4 @@ def cho_solve(factor: np.ndarray, b: np.ndarray, dtype: np.dtype, lower: bool) -
 
     n = factor.shape[-1]
     job = substitution_job("cho_solve", compute, (factor, b), trailing, dtype, n, b.shape[-1], 2)
-    return job._replace(reads_lower=lower)
+    return with_triangle(job, lower, checks_finite)

@@ -9,6 +9,7 @@ from blasshim.ops import lu
 from blasshim.ops.checks import require_scaled
 from blasshim.ops.job import Job, double_of, matrix_job, require
 from blasshim.ops.matrices import diagonal, fetched, holds, identity, norm1, triangle, with_diagonal
+from blasshim.ops.patterns import apparent_pattern
 
 _DEGREE = 13
 _PADE = [
@@ -80,7 +81,7 @@ def _compute(gpu: Gpu, a: DeviceArray) -> list[DeviceArray]:
 def expm(a: np.ndarray, dtype: np.dtype) -> Job:
     n = a.shape[-1]
     return matrix_job(
-        "expm",
+        "diagonal expm" if apparent_pattern(a) == "diagonal" else "expm",
         _compute,
         [a],
         [((n, n), dtype)],

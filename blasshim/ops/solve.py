@@ -9,7 +9,7 @@ import numpy as np
 from blasshim.device.interface import DeviceArray, Gpu
 from blasshim.ops import cholesky, lu, refinement
 from blasshim.ops.checks import require_scaled
-from blasshim.ops.job import Job, as_columns, real_of, require
+from blasshim.ops.job import Job, as_columns, flops_in, real_of, require
 from blasshim.ops.matrices import (
     adjoint,
     hermitian,
@@ -22,6 +22,7 @@ from blasshim.ops.matrices import (
     transposed,
     triangle,
 )
+from blasshim.ops.patterns import apparent_pattern
 from blasshim.ops.triangular import require_invertible, substitute
 
 Solver = Callable[..., DeviceArray]
@@ -133,6 +134,18 @@ def _reciprocal_condition(gpu: Gpu, a: DeviceArray, solve: Solver) -> DeviceArra
     return 1 / (norm1(gpu, a) * _inverse_norm(gpu, a, solve)) if rough is None else rough
 
 
+def _costed_by_pattern(job: Job, structure: Structure) -> Job:
+    """SciPy's shortcuts have their own timings. Their work is what the GPU does."""
+    pattern = apparent_pattern(job.operands[0]) if structure.kind == "unknown" else structure.kind
+    n, _, columns = job.work.dims
+    work = job.work._replace(op=f"{pattern} {job.work.op}")
+    if pattern in ("triangular", "diagonal"):
+        work = work._replace(flops=flops_in(job.dtype, n * n * columns), steps=0.3 * n)
+    elif work.op != "tridiagonal solve":
+        return job
+    return job._replace(work=work)
+
+
 def solve(
     a: np.ndarray,
     b: np.ndarray | None,
@@ -177,8 +190,10 @@ def solve(
     n = a.shape[-1]
     condition = [((), real_of(dtype))] if with_condition else []
     if b is None:
-        return lu.lu_job("inv", compute, [a], [((n, n), dtype), *condition], dtype, n)
+        job = lu.lu_job("inv", compute, [a], [((n, n), dtype), *condition], dtype, n)
+        return _costed_by_pattern(job, structure)
     b, trailing = as_columns(b)
     results = [((n, *trailing), dtype), *condition]
     job = lu.lu_job("solve", compute, [a, b], results, dtype, b.shape[-1])
-    return job._replace(scratch=6 if with_condition and _is_best_inverted(dtype, n) else 3)
+    scratch = 6 if with_condition and _is_best_inverted(dtype, n) else 3
+    return _costed_by_pattern(job._replace(scratch=scratch), structure)

@@ -36,6 +36,7 @@ def solve_triangular(
     unit: bool,
     alpha: complex = 1,
     from_right: bool = False,
+    checks_finite: bool = False,
 ) -> Job:
     """Solve `op(t) x = alpha b` or, from the right, `x op(t) = alpha b`."""
     b, trailing = as_columns(b)
@@ -52,7 +53,13 @@ def solve_triangular(
 
     n, columns = t.shape[-1], b.shape[-2 if from_right else -1]
     job = substitution_job("solve_triangular", compute, (t, b), trailing, dtype, n, columns, 1)
-    return job._replace(reads_lower=lower)
+    return with_triangle(job, lower, checks_finite)
+
+
+def with_triangle(job: Job, lower: bool, checks_finite: bool) -> Job:
+    """With few columns the check is most of the CPU's time, so each form has its own timings."""
+    work = job.work if checks_finite else job.work._replace(op=f"unchecked {job.work.op}")
+    return job._replace(work=work, reads_lower=lower, checks_finite=checks_finite)
 
 
 def substitution_job(

@@ -10,7 +10,7 @@ from blasshim.device import residency, sharing, startup
 from blasshim.device.residency import Sighting
 from blasshim.ops import tiles
 from blasshim.ops.execution import Reuse, download_size, upload_sizes, wire_dtype
-from blasshim.ops.job import Job, Work
+from blasshim.ops.job import Job
 from blasshim.routing import costs, machine, model, plans, snoozing
 from blasshim.routing.calibration import Load
 from blasshim.routing.forcing import forced_route
@@ -53,24 +53,13 @@ def forget_routes() -> None:
     _fixed_routes.clear()
 
 
-def _work_as_timed(job: Job) -> Work:
-    """With few columns, `check_finite` is most of a substitution's time on the CPU.
-
-    Only `lu_solve` is timed without it. A factor in C order costs `cho_solve` a copy either way.
-    """
-    op = job.work.op
-    is_bare = op == "solve_triangular" or (op == "cho_solve" and job.operands[0].flags.f_contiguous)
-    return job.work._replace(op="lu_solve") if is_bare and not job.checks_finite else job.work
-
-
 def load_of(job: Job, library: str) -> Load:
     largest = max(job.operands, key=attrgetter("size"))
     flags = largest.flags
     layout = "C" if flags.c_contiguous else "F" if flags.f_contiguous else "strided"
     dtype, is_double = wire_dtype(largest, job).char, job.dtype.char in "dD"
     uploaded = sum(upload_sizes(job))
-    work = _work_as_timed(job)
-    return Load(work, library, dtype, is_double, layout, uploaded, download_size(job))
+    return Load(job.work, library, dtype, is_double, layout, uploaded, download_size(job))
 
 
 def choose(op: str, job: Job, load: Load, threads: int | None) -> Route:

@@ -1,12 +1,15 @@
 """Operands for timing an operation: a size, a form and a dtype make a whole call."""
 
 from functools import cache
-from math import prod
+from math import inf, prod
 from typing import NamedTuple
 
 import numpy as np
 
 FORMS = ("square", "tall", "wide", "stack")
+# How many diagonals have entries, below the main one and above it.
+_BANDS = {"general": (inf, inf), "triangular": (inf, 0), "tridiagonal": (1, 1), "diagonal": (0, 0)}
+PATTERNS = tuple(_BANDS)
 
 
 @cache
@@ -25,6 +28,9 @@ class Maker(NamedTuple):
     stretch: float = 8
     """How far the form is from square: the aspect ratio, or a stack's members' smallness."""
     order: str = "C"
+    pattern: str = "general"
+    check_finite: bool = True
+    """This and `pattern` are for the functions whose cost they change."""
     is_blank: bool = False
     """Leave the values unset, where only the shapes matter."""
 
@@ -73,6 +79,18 @@ class Maker(NamedTuple):
         """A square whose powers and exponential stay moderate."""
         a = self.square()
         return a if self.is_blank else np.multiply(a, self._side**-0.5, out=a)
+
+    def patterned(self, square: np.ndarray) -> np.ndarray:
+        """Even a blank one gets the values that show its pattern."""
+        if self.pattern == "general":
+            square[..., -1, 0] = square[..., 0, -1] = 1
+            return square
+        if self.is_blank:
+            square.fill(1)
+        below, above = _BANDS[self.pattern]
+        rows, columns = np.ogrid[: self._side, : self._side]
+        np.copyto(square, 0, where=(rows > columns + below) | (columns > rows + above))
+        return square
 
     def columns(self, a: np.ndarray) -> np.ndarray:
         """Right-hand sides for `a`: one if it is tall, many if it is wide, else a few."""
