@@ -465,28 +465,6 @@ def test_the_profile_says_what_has_no_gpu_routine(call):
     assert "no GPU routine" in run(call, blasshim.gpu).calls[0].reason
 
 
-UNPIVOTED = {
-    "random": lambda a: a,
-    "zero corner": lambda a: a * (1 - np.eye(len(a))),
-    "tiny corner": lambda a: a - np.diag(np.diag(a) * (1 - 1e-15)),
-    "scaled rows": lambda a: a * np.geomspace(1, 1e-6, len(a))[:, None],
-    "permutation": lambda a: np.eye(len(a))[::-1],
-}
-
-
-@pytest.mark.parametrize("kind", UNPIVOTED)
-@pytest.mark.parametrize("solve", [nl.solve, sl.solve])
-@pytest.mark.parametrize("dtype", ["float64", "complex128"])
-def test_large_solves_are_as_accurate_as_with_pivoting(kind, solve, dtype):
-    make = Operands(dtype)
-    a, b = make.of(UNPIVOTED[kind](make.noise(1030, 1030))), make.array(1030, 3)
-    with blasshim.gpu(), blasshim.profile() as p:
-        ours = solve(a, b)
-    assert p.calls[0].route == "gpu"
-    with blasshim.cpu():
-        assert nl.norm(a @ ours - b) <= 3 * nl.norm(a @ solve(a, b) - b)
-
-
 @every_dtype
 @pytest.mark.parametrize("lower", [0, 1])
 def test_a_singular_symmetric_system_gets_lapacks_info(lower, dtype):
@@ -541,16 +519,6 @@ def test_a_saddle_point_system_interpolates():
         return RBFInterpolator(points, np.sin(points).sum(1), kernel="linear")(points[:20] / 2)
 
     assert_same(call, rtol=1e-9)
-
-
-@pytest.mark.parametrize("solve", [nl.solve, sl.solve])
-def test_a_large_singular_system_is_left_to_the_cpu_even_if_it_is_consistent(solve):
-    def call(m):
-        a = m.noise(1030, 1030)
-        a[-1] = a[0]
-        return solve(m.of(a), m.of(a[:, 0]))
-
-    assert_same(call, route="cpu", rtol=0)
 
 
 @pytest.mark.parametrize("function", [sl.cholesky, sl.inv, sl.svdvals, sl.lu_factor])

@@ -112,13 +112,21 @@ def _if_well_conditioned(gpu: Gpu, a: DeviceArray, probed: DeviceArray) -> Devic
     return rough if holds(gpu, rough > _PROBE_MARGIN * float(np.finfo(a.dtype).eps)) else None
 
 
-def _by_refinement(gpu: Gpu, a: DeviceArray, b: DeviceArray) -> list[DeviceArray] | None:
-    """The solution and its rough reciprocal condition. What is near singular needs pivoting."""
+def _by_refinement(
+    gpu: Gpu, a: DeviceArray, b: DeviceArray, with_condition: bool
+) -> list[DeviceArray] | None:
+    """The solution, then its rough reciprocal condition. What is near singular needs pivoting."""
     require_scaled(gpu, a)
-    x = refinement.try_solve(gpu, a, gpu.xp.concatenate([b, probe(gpu, a)], axis=2))
-    if x is None or (rough := _if_well_conditioned(gpu, a, x[:, :, -1:])) is None:
+    z = probe(gpu, a)
+    x = refinement.try_solve(gpu, a, gpu.xp.concatenate([b, z], axis=2))
+    if x is None:
         return None
-    return [x[:, :, :-1], rough]
+    solution, probed = x[:, :, :-1], x[:, :, -1:]
+    if with_condition:
+        rough = _if_well_conditioned(gpu, a, probed)
+        return None if rough is None else [solution, rough]
+    # A singular matrix leaves unsolved the probe's part outside its range.
+    return [solution] if gpu.norm(z - gpu.matmul(a, probed)) < 1 / _PROBE_MARGIN else None
 
 
 def _is_best_inverted(dtype: np.dtype, n: int) -> bool:
@@ -175,8 +183,8 @@ def solve(
         if b:
             require_scaled(gpu, b[0])
             is_worth_trying = found == GENERAL and refinement.is_worth_trying(a, b[0])
-            if is_worth_trying and (refined := _by_refinement(gpu, a, b[0])):
-                return refined[: 1 + with_condition]
+            if is_worth_trying and (refined := _by_refinement(gpu, a, b[0], with_condition)):
+                return refined
         solver = _solver(gpu, a, found, (b[0] if b else a).shape[2])
         if b:
             x = solver(b[0])
