@@ -46,11 +46,9 @@ SINGULAR = {
 @pytest.mark.parametrize("kind", SINGULAR)
 @pytest.mark.parametrize("solve", [nl.solve, sl.solve])
 def test_a_singular_system_is_left_to_the_cpu_even_if_it_is_consistent(kind, solve):
-    def call(m):
-        a = SINGULAR[kind](m.noise(N, N))
-        return solve(m.of(a), m.of(a[:, 0]))
-
-    assert_same(call, route="cpu", rtol=0)
+    with blasshim.cpu():
+        a = SINGULAR[kind](Operands().noise(N, N))
+    assert_same(lambda m: solve(m.of(a), m.of(a[:, 0])), route="cpu", rtol=0)
 
 
 def noisy_kernel(make):
