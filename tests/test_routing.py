@@ -130,6 +130,15 @@ def test_own_samples_correct_the_shipped_ones():
     assert slowed.seconds(load, 16)[1] > 6 * CostModel(simulated("reference")).seconds(load, 16)[1]
 
 
+def test_one_stray_sample_does_not_outweigh_the_shipped_ones():
+    shipped = CostModel(simulated("reference"))
+    load = calibration.reference_samples("diagonal solve")[0].load
+    cpu, gpu = shipped.seconds(load, 16)
+    stray = calibration.Sample(load, shipped.seconds(load, 1)[0], cpu, 3 * gpu)
+    corrected = CostModel(simulated("reference")._replace(samples=(stray,)))
+    assert gpu < corrected.seconds(load, 16)[1] < 1.5 * gpu
+
+
 def test_another_librarys_samples_correct_only_by_their_own_misses():
     shipped = CostModel(simulated("reference"))
     solves = calibration.reference_samples("solve")

@@ -38,6 +38,8 @@ _CARD_BYTES_PER_SECOND = 2e12
 _PARALLEL_ELEMENTS = 2e6
 # Below about this side, a factorisation's panels cost more than its updates.
 _PANEL = 30
+# The shipped timings weigh as much as this many of a machine's own, of which one may be a fluke.
+_SHIPPED_WEIGHT = 2
 
 
 def size_of(work: Work) -> float:
@@ -146,10 +148,10 @@ def _alike(samples: Sequence[Sample], op: str, library: str) -> list[Sample]:
 
 
 def _misses(
-    samples: Sequence[Sample], predicted: Sequence[Sequence[float]], noise: float
+    samples: Sequence[Sample], predicted: Sequence[Sequence[float]], noise: float, trust: float = 1
 ) -> Interpolation:
-    ratios = np.divide([sample[1:] for sample in samples], predicted)
-    return Interpolation([_features(sample.load) for sample in samples], np.log(ratios), noise)
+    misses = trust * np.log(np.divide([sample[1:] for sample in samples], predicted))
+    return Interpolation([_features(sample.load) for sample in samples], misses, noise)
 
 
 class _Shipped:
@@ -195,8 +197,9 @@ class CostModel:
         samples, threads = _alike(self._samples, op, library), (1, self.rates.threads)
         loads = (sample.load for sample in samples)
         predicted = [_shipped(op, x.library).seconds(self.rates, x, threads) for x in loads]
+        trust = len(samples) / (len(samples) + _SHIPPED_WEIGHT)
         # The shipped samples have explained most of what depends on shape, which leaves more noise.
-        return _misses(samples, predicted, noise=1) if samples else None
+        return _misses(samples, predicted, noise=1, trust=trust) if samples else None
 
     def _seconds(self, load: Load, threads: int) -> tuple[float, float]:
         """The CPU's and the GPU's."""
