@@ -1,13 +1,12 @@
 """Linear systems and inverses: NumPy's plain LU, and SciPy's structures and condition numbers."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from blasshim.device.interface import DeviceArray, Gpu
-from blasshim.ops import cholesky, lu, refinement
+from blasshim.ops import cholesky, condition, lu, refinement
 from blasshim.ops.checks import require_scaled
 from blasshim.ops.job import Job, as_columns, flops_in, real_of, require
 from blasshim.ops.matrices import (
@@ -15,8 +14,6 @@ from blasshim.ops.matrices import (
     hermitian,
     holds,
     identity,
-    largest_at,
-    norm1,
     probe,
     symmetric,
     transposed,
@@ -24,13 +21,6 @@ from blasshim.ops.matrices import (
 )
 from blasshim.ops.patterns import apparent_pattern
 from blasshim.ops.triangular import require_invertible, substitute
-
-Solver = Callable[..., DeviceArray]
-"""Takes right-hand sides and `trans`, which is 2 for the adjoint's system."""
-
-# One random solve underestimates the inverse's norm by this much once in a million.
-_PROBE_MARGIN = 1e6
-_LARGEST_INVERTED = 2500
 
 
 class Structure(NamedTuple):
@@ -64,7 +54,7 @@ def _as_structured(gpu: Gpu, a: DeviceArray, structure: Structure) -> DeviceArra
     return complete(gpu, a, structure.lower)
 
 
-def _solver(gpu: Gpu, a: DeviceArray, structure: Structure, columns: int) -> Solver:
+def _solver(gpu: Gpu, a: DeviceArray, structure: Structure, columns: int) -> condition.Solver:
     is_small_stack = lu.is_small_stack(a, columns)
     if structure != GENERAL or is_small_stack:
         require_scaled(gpu, a)
@@ -82,36 +72,6 @@ def _solver(gpu: Gpu, a: DeviceArray, structure: Structure, columns: int) -> Sol
     return partial(factors.solve, gpu, order=factors.row_order(gpu))
 
 
-def _inverse_norm(gpu: Gpu, a: DeviceArray, solve: Solver) -> DeviceArray:
-    """Hager and Higham's estimate of the inverse's 1-norm, which LAPACK's `gecon` uses too."""
-    xp, (count, n, _) = gpu.xp, a.shape
-    rows = xp.arange(n)[:, None]
-    alternating = ((1 - 2 * (rows % 2)) * (1 + rows / max(n - 1, 1))).astype(a.dtype)
-    estimate = norm1(gpu, solve(xp.broadcast_to(alternating, (count, n, 1)))) * (2 / (3 * n))
-    x, best = xp.full((count, n, 1), 1 / n, a.dtype), 0
-    for _ in range(5):
-        y = solve(x)
-        found = norm1(gpu, y)
-        if holds(gpu, found <= best):
-            break
-        best = xp.maximum(found, best)
-        signs = xp.where(y == 0, a.dtype.type(1), y / abs(y))
-        steepest = largest_at(gpu, abs(solve(signs, trans=2))[:, :, 0])
-        x = (rows == steepest[:, None, None]).astype(a.dtype)
-    return xp.maximum(estimate, best)
-
-
-def _from_solution(gpu: Gpu, a: DeviceArray, solved: DeviceArray) -> DeviceArray:
-    """The reciprocal condition: exact from the inverse, and rough from the probe's solution."""
-    return 1 / (norm1(gpu, a) * norm1(gpu, solved))
-
-
-def _if_well_conditioned(gpu: Gpu, a: DeviceArray, probed: DeviceArray) -> DeviceArray | None:
-    """The rough reciprocal condition, if all are far above epsilon."""
-    rough = _from_solution(gpu, a, probed)
-    return rough if holds(gpu, rough > _PROBE_MARGIN * float(np.finfo(a.dtype).eps)) else None
-
-
 def _by_refinement(
     gpu: Gpu, a: DeviceArray, b: DeviceArray, with_condition: bool
 ) -> list[DeviceArray] | None:
@@ -123,23 +83,10 @@ def _by_refinement(
         return None
     solution, probed = x[:, :, :-1], x[:, :, -1:]
     if with_condition:
-        rough = _if_well_conditioned(gpu, a, probed)
+        rough = condition.if_far_from_singular(gpu, a, probed)
         return None if rough is None else [solution, rough]
     # A singular matrix leaves unsolved the probe's part outside its range.
-    return [solution] if gpu.norm(z - gpu.matmul(a, probed)) < 1 / _PROBE_MARGIN else None
-
-
-def _is_best_inverted(dtype: np.dtype, n: int) -> bool:
-    """Single precision has no room for the probe's margin, and an estimate takes many steps."""
-    return dtype.char in "fF" and n <= _LARGEST_INVERTED
-
-
-def _reciprocal_condition(gpu: Gpu, a: DeviceArray, solve: Solver) -> DeviceArray:
-    """Each member's or, if all are far above epsilon, a cheaper and higher figure."""
-    if _is_best_inverted(a.dtype, a.shape[1]):
-        return _from_solution(gpu, a, solve(identity(gpu, a)))
-    rough = _if_well_conditioned(gpu, a, solve(probe(gpu, a)))
-    return 1 / (norm1(gpu, a) * _inverse_norm(gpu, a, solve)) if rough is None else rough
+    return [solution] if gpu.norm(z - gpu.matmul(a, probed)) < 1 / condition.PROBE_MARGIN else None
 
 
 def _costed_by_pattern(job: Job, structure: Structure) -> Job:
@@ -188,20 +135,20 @@ def solve(
         solver = _solver(gpu, a, found, (b[0] if b else a).shape[2])
         if b:
             x = solver(b[0])
-            return [x, _reciprocal_condition(gpu, a, solver)] if with_condition else [x]
+            return [x, condition.reciprocal(gpu, a, solver)] if with_condition else [x]
         x = solver(identity(gpu, a))
         if found.kind in ("definite", "hermitian", "symmetric"):
             # Averaging makes it exactly symmetric, as on the CPU.
             x = (x + (transposed(x) if found.kind == "symmetric" else adjoint(x))) / 2
-        return [x, _from_solution(gpu, a, x)] if with_condition else [x]
+        return [x, condition.from_solution(gpu, a, x)] if with_condition else [x]
 
     n = a.shape[-1]
-    condition = [((), real_of(dtype))] if with_condition else []
+    rcond = [((), real_of(dtype))] if with_condition else []
     if b is None:
-        job = lu.lu_job("inv", compute, [a], [((n, n), dtype), *condition], dtype, n)
+        job = lu.lu_job("inv", compute, [a], [((n, n), dtype), *rcond], dtype, n)
         return _costed_by_pattern(job, structure)
     b, trailing = as_columns(b)
-    results = [((n, *trailing), dtype), *condition]
+    results = [((n, *trailing), dtype), *rcond]
     job = lu.lu_job("solve", compute, [a, b], results, dtype, b.shape[-1])
-    scratch = 6 if with_condition and _is_best_inverted(dtype, n) else 3
+    scratch = 6 if with_condition and condition.is_best_inverted(dtype, n) else 3
     return _costed_by_pattern(job._replace(scratch=scratch), structure)
