@@ -30,7 +30,10 @@ _TRANS = {0: 0, 1: 1, 2: 2, "N": 0, "T": 1, "C": 2}
 
 
 def checked(job: Job, check_finite: Any) -> Job:
-    return job._replace(checks_finite=bool(check_finite))
+    if not check_finite:
+        return job
+    work = job.work._replace(op=job.work.op.removeprefix(ops.triangular.UNCHECKED))
+    return job._replace(work=work, checks_finite=True)
 
 
 def _proper_matrix(value: Any) -> np.ndarray:
@@ -167,9 +170,8 @@ def _cho_example(make: Any) -> tuple[Any, ...]:
 def cho_solve(c_and_lower: Any, b: Any, overwrite_b: Any = False, check_finite: Any = True) -> Call:
     factor, columns, sides = matrix(c_and_lower[0]), operand(b), np.asarray(c_and_lower[1])
     lower = bool(sides.flat[0])  # cho_factor gives one for each member of a stack
-    dtype = common_dtype(factor, columns)
-    job = ops.cholesky.cho_solve(factor, columns, dtype, lower, bool(check_finite))
-    return Call(job, rehearsal=(((factor, lower), b, overwrite_b), {}))
+    job = ops.cholesky.cho_solve(factor, columns, common_dtype(factor, columns), lower)
+    return Call(checked(job, check_finite), rehearsal=(((factor, lower), b, overwrite_b), {}))
 
 
 def _triangular_example(make: Any) -> tuple[Any, ...]:
@@ -187,15 +189,10 @@ def solve_triangular(
     check_finite: Any = True,
 ) -> Job:
     a, b = matrix(a), operand(b)
-    return ops.triangular.solve_triangular(
-        a,
-        b,
-        common_dtype(a, b),
-        lower=bool(lower),
-        trans=_TRANS[trans],
-        unit=bool(unit_diagonal),
-        checks_finite=bool(check_finite),
+    job = ops.triangular.solve_triangular(
+        a, b, common_dtype(a, b), lower=bool(lower), trans=_TRANS[trans], unit=bool(unit_diagonal)
     )
+    return checked(job, check_finite)
 
 
 @hook("scipy.linalg.lstsq", "lstsq", example=lambda make: make.system(make.matrix()))

@@ -6,7 +6,7 @@ from blasshim.device.interface import DeviceArray, Gpu
 from blasshim.ops.checks import negligible, require_scaled
 from blasshim.ops.job import Job, Result, as_columns, matrix_job, optional_system, require
 from blasshim.ops.matrices import adjoint, diagonal, fetched, hermitian, holds, spliced
-from blasshim.ops.triangular import require_invertible, substitute, substitution_job, with_triangle
+from blasshim.ops.triangular import UNCHECKED, require_invertible, substitute, substitution_job
 
 INDEFINITE = "the matrix is not positive definite to working precision"
 
@@ -47,9 +47,7 @@ def cholesky(
     return job._replace(reads_lower=side)
 
 
-def cho_solve(
-    factor: np.ndarray, b: np.ndarray, dtype: np.dtype, lower: bool, checks_finite: bool = False
-) -> Job:
+def cho_solve(factor: np.ndarray, b: np.ndarray, dtype: np.dtype, lower: bool) -> Job:
     b, trailing = as_columns(b)
 
     def compute(gpu: Gpu, factor: DeviceArray, b: DeviceArray) -> list[DeviceArray]:
@@ -57,6 +55,6 @@ def cho_solve(
         require_invertible(gpu, factor)
         return [solve_with(gpu, factor, b, lower)]
 
-    n = factor.shape[-1]
-    job = substitution_job("cho_solve", compute, (factor, b), trailing, dtype, n, b.shape[-1], 2)
-    return with_triangle(job, lower, checks_finite)
+    op, n = UNCHECKED + "cho_solve", factor.shape[-1]
+    job = substitution_job(op, compute, (factor, b), trailing, dtype, n, b.shape[-1], 2)
+    return job._replace(reads_lower=lower)

@@ -7,6 +7,9 @@ from blasshim.ops.checks import require_scaled
 from blasshim.ops.job import Compute, Job, as_columns, matrix_job, require
 from blasshim.ops.matrices import conjugated, diagonal, holds, transposed
 
+UNCHECKED = "unchecked "
+"""Marks the timings without `check_finite`, which for few columns is most of the CPU's time."""
+
 
 def substitute(
     gpu: Gpu, t: DeviceArray, b: DeviceArray, *, lower: bool, trans: int = 0, unit: bool = False
@@ -36,7 +39,6 @@ def solve_triangular(
     unit: bool,
     alpha: complex = 1,
     from_right: bool = False,
-    checks_finite: bool = False,
 ) -> Job:
     """Solve `op(t) x = alpha b` or, from the right, `x op(t) = alpha b`."""
     b, trailing = as_columns(b)
@@ -52,14 +54,9 @@ def solve_triangular(
         return [transposed(x) if from_right else x]
 
     n, columns = t.shape[-1], b.shape[-2 if from_right else -1]
-    job = substitution_job("solve_triangular", compute, (t, b), trailing, dtype, n, columns, 1)
-    return with_triangle(job, lower, checks_finite)
-
-
-def with_triangle(job: Job, lower: bool, checks_finite: bool) -> Job:
-    """With few columns the check is most of the CPU's time, so each form has its own timings."""
-    work = job.work if checks_finite else job.work._replace(op=f"unchecked {job.work.op}")
-    return job._replace(work=work, reads_lower=lower, checks_finite=checks_finite)
+    op = UNCHECKED + "solve_triangular"
+    job = substitution_job(op, compute, (t, b), trailing, dtype, n, columns, 1)
+    return job._replace(reads_lower=lower)
 
 
 def substitution_job(
