@@ -1,4 +1,4 @@
-"""Linear systems and inverses: NumPy's plain LU, and SciPy's structures and condition numbers."""
+"""Linear systems and inverses: NumPy's plain LU, and SciPy's matrix structures."""
 
 from functools import partial
 from typing import NamedTuple
@@ -92,12 +92,13 @@ def _by_refinement(
 def _costed_by_pattern(job: Job, structure: Structure) -> Job:
     """SciPy's shortcuts have their own timings. Their work is what the GPU does."""
     pattern = apparent_pattern(job.operands[0]) if structure.kind == "unknown" else structure.kind
-    n, _, columns = job.work.dims
-    work = job.work._replace(op=f"{pattern} {job.work.op}")
-    if pattern in ("triangular", "diagonal"):
-        work = work._replace(flops=flops_in(job.dtype, n * n * columns), steps=0.3 * n)
-    elif work.op != "tridiagonal solve":
+    op, is_substitution = f"{pattern} {job.work.op}", pattern in ("triangular", "diagonal")
+    if not is_substitution and op != "tridiagonal solve":
         return job
+    work = job.work._replace(op=op)
+    if is_substitution:
+        n, _, columns = work.dims
+        work = work._replace(flops=flops_in(job.dtype, n * n * columns), steps=0.3 * n)
     return job._replace(work=work)
 
 
