@@ -18,7 +18,7 @@ from blasshim.routing.calibration import Calibration
 from blasshim.routing.costs import CostModel
 from blasshim.routing.probe import measure_rates
 
-CALLS = 200
+CALLS, ROUNDS = 200, 11
 BOUNDS = {"full": 1.1, "probe": 1.25, "stopwatch": 1.1}
 SCRATCH = fresh(150, 150)
 
@@ -31,18 +31,24 @@ def cpu_product(library):
 def forced_seconds(trials, is_interleaved):
     """Each trial's better time of two, on the CPU and on the GPU."""
 
-    def on(route):
-        times = []
-        for library, group in itertools.groupby(
-            trials, lambda trial: timing.thread_pool(trial.hook)
-        ):
-            time.sleep(0.2)  # NumPy and SciPy each have BLAS threads, which spin for a while
-            with route():
-                prepare = partial(cpu_product, library) if is_interleaved else tuple
-                times += [min(trial.seconds(prepare) for _ in range(2)) for trial in group]
-        return times
+    def on(route, group, prepare):
+        with route():
+            return [min(trial.seconds(prepare) for _ in range(2)) for trial in group]
 
-    return np.array([on(blasshim.cpu), on(blasshim.gpu)]).T
+    times = []
+    for library, members in itertools.groupby(trials, lambda trial: timing.thread_pool(trial.hook)):
+        group, prepare = list(members), partial(cpu_product, library) if is_interleaved else tuple
+        time.sleep(0.2)  # NumPy and SciPy each have BLAS threads, which spin for a while
+        on_gpu = on(blasshim.gpu, group, prepare)
+        times += zip(on(blasshim.cpu, group, prepare), on_gpu)
+    return np.reshape(times, (-1, 2))
+
+
+def remeasured_seconds(trials, is_interleaved):
+    """From each trial's round of median ratio, since the host's speed drifts within seconds."""
+    rounds = np.array([forced_seconds(trials, is_interleaved) for _ in range(ROUNDS)])
+    middle = np.argsort(rounds[..., 0] / rounds[..., 1], axis=0)[ROUNDS // 2]
+    return rounds[middle, np.arange(len(trials))]
 
 
 def automatic_routes(trials, calibration, is_interleaved):
@@ -98,10 +104,7 @@ def test_routes_around_the_crossovers(mode, gpu, report):
             return times[np.arange(CALLS), routes[name]] / times.min(1)
 
         outliers = np.flatnonzero(np.any([regret(name) > BOUNDS[name] for name in BOUNDS], axis=0))
-        # A threaded call's time drifts by a third, so the repeats are seconds apart.
-        again = [trials[i] for i in outliers]
-        repeats = [forced_seconds(again, is_interleaved) for _ in range(3)]
-        times[outliers] = np.median(repeats, axis=0)
+        times[outliers] = remeasured_seconds([trials[i] for i in outliers], is_interleaved)
     model.use(full)
     for name, bound in BOUNDS.items():
         for i in np.flatnonzero(regret(name) > 1.25):
