@@ -29,11 +29,11 @@ def cpu_product(library):
 
 
 def forced_seconds(trials, is_interleaved):
-    """Each trial's better time of two, on the CPU and on the GPU."""
+    """Each trial's best time of three, on the CPU and on the GPU, where the first makes plans."""
 
     def on(route, group, prepare):
         with route():
-            return [min(trial.seconds(prepare) for _ in range(2)) for trial in group]
+            return [min(trial.seconds(prepare) for _ in range(3)) for trial in group]
 
     times = []
     for library, members in itertools.groupby(trials, lambda trial: timing.thread_pool(trial.hook)):

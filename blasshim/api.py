@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def calibrate(
-    seconds: float = 45, progress: Callable[[float], None] = lambda share: None
+    seconds: float = 50, progress: Callable[[float], None] = lambda share: None
 ) -> "Crossovers":
     """Time every operation on both sides for about `seconds`, store the result and use it.
 

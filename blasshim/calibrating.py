@@ -31,18 +31,21 @@ _CLOSE = 2.2
 _LARGE_SHARE = 0.15
 
 
+def _best_seconds(trial: Trial) -> float:
+    first = trial.seconds()
+    return first if first > _LONG_SECONDS else min(first, trial.seconds())
+
+
 def _cpu_seconds(trial: Trial) -> float:
     with forcing.cpu():
-        first = trial.seconds()
-        return first if first > _LONG_SECONDS else min(first, trial.seconds())
+        return _best_seconds(trial)
 
 
 def _gpu_seconds(trial: Trial) -> float | None:
     with forcing.gpu():
         with profile() as seen:
-            first = trial.seconds()  # which may compile a kernel or make a plan
-        is_offloaded = all(call.route == "gpu" for call in seen.calls)
-        return min(first, trial.seconds()) if is_offloaded else None
+            trial.seconds()  # which may compile a kernel or make a plan, and slows the next run too
+        return _best_seconds(trial) if all(call.route == "gpu" for call in seen.calls) else None
 
 
 def _measure(trials: list[Trial], threads: int, deadline: float) -> Iterator[Sample]:

@@ -80,7 +80,7 @@ def _parser() -> argparse.ArgumentParser:
     calibrate = commands.add_parser("calibrate", help="measure this machine's crossovers")
     calibrate.add_argument("--json", action="store_true", help="print the data as JSON")
     calibrate.add_argument("--plot", metavar="FILE", help="draw the CPU's and the GPU's curves")
-    calibrate.add_argument("--seconds", type=float, default=45, help="time to measure for (45)")
+    calibrate.add_argument("--seconds", type=float, default=50, help="time to measure for (50)")
     calibrate.set_defaults(command=_calibrate)
     doctor = commands.add_parser("doctor", help="show what works here, and test the GPU")
     doctor.add_argument("--json", action="store_true", help="print the report as JSON")
