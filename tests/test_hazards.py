@@ -538,6 +538,21 @@ def test_sizes_at_which_cusolver_is_known_to_fail_are_declined(name):
         hooks[name].read(np.broadcast_to(1.0, (23_000, 23_000)))
 
 
+@pytest.mark.parametrize(
+    ("name", "allowed", "refused", "options"),
+    [
+        ("svd", (3, 46_340), (3, 46_341), {}),
+        ("svd", (2**21 - 1, 2**10), (2**21, 2**10), {"full_matrices": False}),
+        ("pinv", (2**21 - 1, 2**10), (2**21, 2**10), {}),
+    ],
+)
+def test_sizes_that_scipy_refuses_are_left_to_scipy(name, allowed, refused, options):
+    read = hooks[f"scipy.linalg.{name}"].read
+    read(np.broadcast_to(1.0, (2, *allowed)), **options)
+    with pytest.raises(Decline, match="SciPy refuses"):
+        read(np.broadcast_to(1.0, refused), **options)
+
+
 TALL = {
     "random": lambda a: a,
     "graded columns": lambda a: a * np.geomspace(1, 1e-30, a.shape[1]),

@@ -9,7 +9,7 @@ from blasshim import ops
 from blasshim.hooks import results
 from blasshim.hooks.call import Call, common_dtype, matrix, no_gpu_routine
 from blasshim.hooks.registry import hook
-from blasshim.hooks.scipy_solvers import checked
+from blasshim.hooks.scipy_solvers import checked, indexable
 from blasshim.ops.job import Job, require
 
 _QR_RESULTS = {"full": "qr", "qr": "qr", "economic": "qr", "r": "r", "raw": ("packed", "tau", "r")}
@@ -47,7 +47,7 @@ def svd(
     check_finite: Any = True,
     lapack_driver: str = "gesdd",
 ) -> Job:
-    return ops.svd.svd(*_read(a), vectors=bool(compute_uv), full=bool(full_matrices))
+    return indexable(ops.svd.svd(*_read(a), vectors=bool(compute_uv), full=bool(full_matrices)))
 
 
 @hook("scipy.linalg.svdvals", "svd", example=lambda make: (make.matrix(),))

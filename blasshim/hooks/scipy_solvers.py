@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,14 @@ def checked(job: Job, check_finite: Any) -> Job:
         return job
     work = job.work._replace(op=job.work.op.removeprefix(ops.triangular.UNCHECKED))
     return job._replace(work=work, checks_finite=True)
+
+
+def indexable(job: Job) -> Job:
+    """SciPy's `svd` raises beyond LAPACK's 32-bit indices, where a large card could answer."""
+    stack_axes = job.operands[0].ndim - 2
+    largest = max(prod(result.shape[stack_axes:]) for result in job.results)
+    require(largest < 2**31, "SciPy refuses singular vectors of 2^31 elements")
+    return job
 
 
 def _proper_matrix(value: Any) -> np.ndarray:
@@ -241,7 +250,7 @@ def pinv(
     return_rank: Any = False,
     check_finite: Any = True,
 ) -> Job:
-    return _pseudo_inverse(a, atol, rtol, None)
+    return indexable(_pseudo_inverse(a, atol, rtol, None))
 
 
 @hook("scipy.linalg.pinvh", "pinv", example=lambda make: (make.square(),))
