@@ -98,6 +98,19 @@ def test_threads_workers_primes_and_layout_enter_the_prediction():
     assert predicted("numpy.linalg.inv", strided) != predicted("numpy.linalg.inv", a)
 
 
+def test_short_transforms_cost_the_cpu_by_their_number_of_lines():
+    signals, images = blank(1400, 16, dtype="complex64"), blank(1400, 4, 4, dtype="complex64")
+    assert predicted("numpy.fft.fft2", images)[0] > 4 * predicted("numpy.fft.fft", signals)[0]
+    assert not wins("numpy.fft.fft", blank(2500, 16))
+
+
+def test_an_einsum_of_three_real_operands_has_a_slower_loop_than_one_of_two():
+    a, weights = blank(1300, 45), blank(1300)
+    pair, _ = predicted("numpy.einsum", "ni,nj->ij", a, a)
+    chain, _ = predicted("numpy.einsum", "ni,n,nj->ij", a, weights, a)
+    assert chain > 2.5 * pair
+
+
 def test_the_current_thread_limit_is_seen():
     with threadpool_limits(1):
         assert machine.blas_threads() == 1

@@ -9,7 +9,7 @@ import numpy as np
 
 from blasshim.device.interface import DeviceArray, Gpu
 from blasshim.ops.checks import require_scaled
-from blasshim.ops.job import Cut, Job, Result, Work, double_of, flops_in, require
+from blasshim.ops.job import Cut, Job, Result, Work, double_of, require
 
 Labels = Sequence[int]
 
@@ -66,7 +66,8 @@ def einsum(operands: Sequence[Tensor], output: Labels, dtype: np.dtype) -> Job:
     members = prod(sizes[label] for label in kept if owners[label] == len(factors))
     side = round((prod(shape) / members) ** 0.5)
     # NumPy loops over all labels at once. Even that many flops are nothing to the card.
-    flops = flops_in(dtype, len(factors) * loops / members)
+    has_simd_loop = len(factors) == 2 and dtype.kind == "f"
+    flops = (1 if has_simd_loop else 4) * len(factors) * loops / members
     work = Work("einsum", members, (side, loops // prod(shape), side), flops, 0)
     factors += [
         Tensor(np.ones(size, dtype), [label])

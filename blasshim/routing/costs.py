@@ -91,8 +91,10 @@ def _cpu_terms(rates: Rates, load: Load) -> tuple[list[float], list[float]]:
     arithmetic, mixed = members * flops / peak, members * flops / (40e9 * _pace(rates, peak))
     if op in TRANSFORMS:  # which reach about a tenth of a product's rate
         arithmetic, panels = 10 * mixed, 0.0
+        parts = dims[1] * dims[0] ** (1 - 1 / dims[1])  # each line of each axis has its overhead
     else:
         panels = mixed * _PANEL / min(dims if op in _PRODUCTS else dims[:2])
+        parts = 1
     if op in _REDUCTIONS:
         arithmetic = mixed
     if op == "matvec":  # which reads its matrix once, on every thread
@@ -100,7 +102,7 @@ def _cpu_terms(rates: Rates, load: Load) -> tuple[list[float], list[float]]:
         return [3e-5, reading / 2, arithmetic], [3e-5, reading / 16, arithmetic / 8]
     moved = load.uploaded * (3 if load.layout == "strided" else 1) + load.downloaded
     each = (2e-7 if op in _PRODUCTS else 2e-6) / _pace(rates, rates.cpu_double)
-    shared = [3e-5, members * each, moved / rates.host_bytes]
+    shared = [3e-5, members * parts * each, moved / rates.host_bytes]
     threaded = [arithmetic / 8, panels, 0, 0] if members == 1 else [0, 0, arithmetic / 2, panels]
     return [*shared, arithmetic, panels], [*shared, *threaded]
 
@@ -137,7 +139,8 @@ def _features(load: Load) -> list[float]:
         (load.dtype in "dD") * 0.4,
         (load.layout == "F") * 0.5,
         (load.layout == "strided") * 0.25,
-        is_transform * (m % 2) * 0.5,  # the CPU halves a real signal of even length
+        # The CPU halves a real signal of even length, and spreads further twos over SIMD lanes.
+        is_transform and sum([m % twos == 0 for twos in (2, 4, 8)]) * 0.35,
         is_transform and log(load.work.flops / (m * log(2 * m))),
     ]
 
@@ -171,7 +174,7 @@ class _Shipped:
             for side, times in zip(zip(*terms), seconds)
         ]
         sums = [list(map(_weighted, row, self.weights)) for row in terms]
-        self._misses = _misses(samples, sums, noise=0.25)
+        self._misses = _misses(samples, sums, noise=0.5)
 
     def seconds(self, rates: Rates, load: Load, threads: Sequence[int]) -> list[float]:
         """On the CPU with each number of threads, by Amdahl's law, and on the GPU."""
@@ -199,7 +202,7 @@ class CostModel:
         predicted = [_shipped(op, x.library).seconds(self.rates, x, threads) for x in loads]
         trust = len(samples) / (len(samples) + _SHIPPED_WEIGHT)
         # The shipped samples have explained most of what depends on shape, which leaves more noise.
-        return _misses(samples, predicted, noise=1, trust=trust) if samples else None
+        return _misses(samples, predicted, noise=2, trust=trust) if samples else None
 
     def _seconds(self, load: Load, threads: int) -> tuple[float, float]:
         """The CPU's and the GPU's."""
