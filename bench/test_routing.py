@@ -59,7 +59,8 @@ def automatic_routes(trials, calibration, is_interleaved):
     def route(trial):
         call, load = trial.call(), trial.load()
         plans.note_made(load)  # as for the forced times
-        _gate.has_threaded_call_run()  # forget the products of the model's own fitting
+        # Forget the products of the model's own fitting.
+        _gate.has_threaded_call_run(), _gate.has_other_threaded_call_run()
         if is_interleaved:
             cpu_product(timing.thread_pool(trial.hook))
         return int(decision.choose(trial.hook.op, call.job, load, call.threads).is_gpu)

@@ -98,6 +98,7 @@ cdef extern from *:
 cdef enum:
     SLOTS = 1024
     MOST_ARGUMENTS = 32
+    VARIOUS = 1  # stands for a signature, where calls have several or theirs is not worked out
     TELLING_FLAGS = 0x403  # an array's contiguity, and whether it is writeable
 
 cdef enum:  # what a gate measures
@@ -136,6 +137,7 @@ cdef uint64_t attached = 0
 cdef bint enabled = False
 cdef bint wide_open = False
 cdef bint threaded_call_ran = False
+cdef uint64_t threaded_signature = 0  # the rough one of the threaded calls that ran, if any
 cdef object context_variable
 
 
@@ -215,10 +217,11 @@ cdef inline int grade_of(Gate *gate, PyObject *const *args, Py_ssize_t count) no
     return reached(gate, chain if gate.measure == CHAIN else largest, 1)
 
 
-cdef inline void note_original(int grade) noexcept:
-    global threaded_call_ran
+cdef inline void note_original(int grade, uint64_t signature) noexcept:
+    global threaded_call_ran, threaded_signature
     if grade & THREADED and not inside:
         threaded_call_ran = True
+        threaded_signature = signature if threaded_signature in (0, signature) else VARIOUS
 
 
 cdef inline uint64_t mix(uint64_t state, uint64_t value) noexcept:
@@ -302,7 +305,9 @@ cdef inline Fallback standing_verdict(Signature signature):
 
 cdef object ask(Gate *gate, Signature signature, bint large, tuple args, dict kwargs):
     """Returns the handler's Fallback, or the result of the callable that it gave instead."""
-    global inside
+    global inside, threaded_signature
+    if threaded_signature == signature.rough:
+        threaded_signature = 0
     inside += 1
     try:
         verdict = (<object>gate.handler)(args, kwargs, large)
@@ -338,7 +343,7 @@ cdef object gated_call(
     cdef Py_ssize_t count = positional + (PyTuple_GET_SIZE(names) if names else 0)
     cdef int grade = grade_of(gate, operands, count)
     if not (grade & LARGE or wide_open) or not enabled or inside:
-        note_original(grade)
+        note_original(grade, VARIOUS)
         return gate.original(target, args, flags, names)
     cdef Signature signature = signature_of(gate, operands, count, names)
     cdef object verdict = standing_verdict(signature)
@@ -348,7 +353,7 @@ cdef object gated_call(
         verdict = ask(gate, signature, grade & LARGE, values[:positional], kwargs)
         if type(verdict) is not Fallback:
             return verdict
-    note_original(grade)
+    note_original(grade, signature.rough)
     enter(verdict)
     try:
         return gate.original(target, args, flags, names)
@@ -394,7 +399,7 @@ cdef object tuple_call(PyObject *target, PyObject *args, PyObject *kwargs):
         count += 2
     cdef int grade = grade_of(gate, operands, count)
     if not (grade & LARGE or wide_open) or not enabled or inside:
-        note_original(grade)
+        note_original(grade, VARIOUS)
         return original(target, args, kwargs)
     cdef Signature signature = signature_of(gate, operands, count, NULL)
     cdef object verdict = standing_verdict(signature)
@@ -402,7 +407,7 @@ cdef object tuple_call(PyObject *target, PyObject *args, PyObject *kwargs):
         verdict = ask(gate, signature, grade & LARGE, <tuple>args, <dict>kwargs if kwargs else {})
         if type(verdict) is not Fallback:
             return verdict
-    note_original(grade)
+    note_original(grade, signature.rough)
     enter(verdict)
     try:
         return original(target, args, kwargs)
@@ -473,6 +478,13 @@ def has_threaded_call_run():
     """Whether an original has run at its gate's `threaded` size, since this was last asked."""
     global threaded_call_ran
     answer, threaded_call_ran = threaded_call_ran, False
+    return answer
+
+
+def has_other_threaded_call_run():
+    """Likewise, but not if all such calls were like the one whose handler is asking."""
+    global threaded_signature
+    answer, threaded_signature = threaded_signature != 0, 0
     return answer
 
 

@@ -206,6 +206,43 @@ def test_spinning_blas_threads_count_against_an_ffts_workers(
     assert routes(lambda: scipy.fft.fft(x, workers=16)) == [route]
 
 
+def square_that_the_gpu_just_wins():
+    def is_close(a):
+        cpu, gpu = predicted("numpy.matmul", a, a)
+        return 1.03 * gpu < cpu < 1.2 * gpu
+
+    return next(filter(is_close, (np.ones((n, n)) for n in range(300, 1500, 10))))
+
+
+@pytest.mark.parametrize(
+    ("before", "cores", "route"),
+    [
+        (lambda a: None, 16, "gpu"),
+        (lambda a: a[:9] @ a[:, :9], 16, "gpu"),
+        (lambda a: a @ a, 16, "cpu"),
+        (lambda a: np.linalg.det(a + np.eye(150)), 16, "cpu"),
+        (lambda a: a @ a, 64, "gpu"),
+    ],
+)
+def test_spinning_blas_threads_count_against_the_gpu(before, cores, route, simulate, monkeypatch):
+    simulate("reference")
+    monkeypatch.setattr(machine, "cores", lambda: cores)
+    monkeypatch.setattr(residency, "automatic", False)
+    a = square_that_the_gpu_just_wins()
+    assert routes(lambda: [a @ a for _ in range(2)])[-1] == "gpu"
+    with blasshim.cpu():
+        before(np.ones((150, 150)))
+    # The second call shows that a loop does not hold itself on the CPU.
+    assert routes(lambda: [a @ a for _ in range(2)]) == [route, "gpu"]
+
+
+def test_spinning_blas_threads_do_not_hold_back_a_clear_win(simulate, monkeypatch):
+    simulate("reference")
+    monkeypatch.setattr(machine, "cores", lambda: 16)
+    small, large = np.ones((150, 150)), np.ones((2000, 2000))
+    assert routes(lambda: (small @ small, large @ large))[-1] == "gpu"
+
+
 def test_routes_for_vectors_ignore_threads_and_layout(simulate, monkeypatch):
     simulate("reference")
     rng = np.random.default_rng(0)

@@ -5,20 +5,16 @@ from math import inf, sqrt
 from operator import attrgetter
 from typing import NamedTuple
 
-from blasshim import _gate
 from blasshim.device import residency, sharing, startup
 from blasshim.device.residency import Sighting
 from blasshim.ops import tiles
 from blasshim.ops.execution import Reuse, download_size, upload_sizes, wire_dtype
 from blasshim.ops.job import Job
-from blasshim.routing import costs, machine, model, plans, snoozing
+from blasshim.routing import costs, crowding, machine, model, plans, snoozing
 from blasshim.routing.calibration import Load
 from blasshim.routing.forcing import forced_route
 from blasshim.routing.overrides import crossovers
 from blasshim.routing.snoozing import Snooze
-
-# The BLAS's threads stop spinning after 0.1 s.
-_MOST_CROWDING_SECONDS = 0.05
 
 
 class Route(NamedTuple):
@@ -77,7 +73,7 @@ def choose(op: str, job: Job, load: Load, threads: int | None) -> Route:
         if crossover is None and job.has_fixed_route:
             return _by_shape(job, load)
         if crossover is None:
-            route = _by_cost(job, load, threads, _meets_spinning_threads(threads))
+            route = _by_cost(job, load, threads, crowding.is_crowded(threads))
             return _UNPLANNED if route.is_gpu and not plans.have_paid(load, route.margin) else route
         if costs.size_of(job.work) >= crossover:
             return _unconditionally(job, f"at or above the set crossover, {crossover:g}")
@@ -166,24 +162,13 @@ def _by_shape(job: Job, load: Load) -> Route:
     return _unconditionally(job, route.reason) if route.is_gpu else route
 
 
-def _meets_spinning_threads(workers: int | None) -> bool:
-    """Whether an FFT's workers must share their cores with the threads of the last BLAS call.
-
-    This goes by the order of calls and not by the cores' load, so that routes repeat.
-    """
-    if workers is None or not _gate.has_threaded_call_run():
-        return False
-    return workers > 1 and workers + machine.blas_threads() - 1 > machine.cores()
-
-
 def _by_cost(job: Job, load: Load, threads: int | None, is_crowded: bool) -> Route:
     global _savings_given_up
     current = model.current()
-    cpu, gpu = current.seconds(load, threads or machine.blas_threads())
-    if is_crowded:  # which leaves the workers the square root of their speed-up
-        cpu = min(sqrt(cpu * current.seconds(load, 1)[0]), cpu + _MOST_CROWDING_SECONDS)
+    cpu, undisturbed = current.seconds(load, threads or machine.blas_threads())
+    cpu, gpu = crowding.seconds(current, load, threads) if is_crowded else (cpu, undisturbed)
     could_stay = any(residency.owner_to_keep(x) is not None for x in job.operands)
-    at_best = gpu * current.share_without_upload(load, load.uploaded) if could_stay else gpu
+    at_best = undisturbed * (current.share_without_upload(load, load.uploaded) if could_stay else 1)
     if at_best >= cpu:
         return _compared(cpu, gpu)._replace(snooze=snoozing.lasting(job, cpu, at_best))
     sightings = _sightings(job)
