@@ -26,9 +26,10 @@ def is_crowded(workers: int | None) -> bool:
     return workers > 1 and workers + machine.blas_threads() - 1 > machine.cores()
 
 
-def seconds(model: CostModel, load: Load, workers: int | None) -> tuple[float, float]:
-    """The CPU's and the GPU's, for a call that is crowded."""
-    cpu, gpu = model.seconds(load, workers or machine.blas_threads())
+def slowed(
+    cpu: float, gpu: float, model: CostModel, load: Load, workers: int | None
+) -> tuple[float, float]:
+    """What a call's undisturbed seconds become when it is crowded."""
     if workers is None:
         return cpu, gpu + _GPU_DELAY * min(gpu, _SPINNING_SECONDS)
     # An FFT's workers are left the square root of their speed-up.

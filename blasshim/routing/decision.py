@@ -165,10 +165,11 @@ def _by_shape(job: Job, load: Load) -> Route:
 def _by_cost(job: Job, load: Load, threads: int | None, is_crowded: bool) -> Route:
     global _savings_given_up
     current = model.current()
-    cpu, undisturbed = current.seconds(load, threads or machine.blas_threads())
-    cpu, gpu = crowding.seconds(current, load, threads) if is_crowded else (cpu, undisturbed)
+    cpu, gpu = current.seconds(load, threads or machine.blas_threads())
     could_stay = any(residency.owner_to_keep(x) is not None for x in job.operands)
-    at_best = undisturbed * (current.share_without_upload(load, load.uploaded) if could_stay else 1)
+    at_best = gpu * current.share_without_upload(load, load.uploaded) if could_stay else gpu
+    if is_crowded:  # which passes, so it leaves `at_best` alone
+        cpu, gpu = crowding.slowed(cpu, gpu, current, load, threads)
     if at_best >= cpu:
         return _compared(cpu, gpu)._replace(snooze=snoozing.lasting(job, cpu, at_best))
     sightings = _sightings(job)
