@@ -59,9 +59,13 @@ def _measure(trials: list[Trial], threads: int, deadline: float) -> Iterator[Sam
         pairs = [(_gpu_seconds(trial), _cpu_seconds(trial)) for trial in in_time()]
     with timing.on_threads(threads):
         on_all = list(map(_cpu_seconds, in_time()))
+        # Threads that double the time may have been disturbed, but in a small LU they do so always.
+        on_all = [
+            min(every, _cpu_seconds(trial)) if every > 2 * one else every
+            for trial, (_, one), every in zip(trials, pairs, on_all)
+        ]
     for trial, (gpu, one), every in zip(trials, pairs, on_all):
-        # Threads that more than double the time were disturbed.
-        if gpu is not None and every < 2.5 * one:
+        if gpu is not None:
             yield Sample(trial.load(), one, every, gpu)
 
 

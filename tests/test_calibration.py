@@ -131,6 +131,16 @@ def test_a_round_of_trials_gives_samples_from_both_sides():
     assert all(min(sample[1:]) > 0 for sample in samples)
 
 
+@pytest.mark.parametrize(("on_all_threads", "kept"), [([0.5], 0.5), ([40, 0.5], 0.5), ([4, 5], 4)])
+def test_a_call_that_threads_slow_is_timed_again_and_kept(on_all_threads, kept, monkeypatch):
+    times = iter([1, *on_all_threads])
+    monkeypatch.setattr(calibrating, "_cpu_seconds", lambda trial: next(times))
+    hook = next(hook for hook in timing.timed_hooks() if hook.op == "solve")
+    trial = timing.Trial(hook, Maker(128, timing.DTYPES[0]))
+    (sample,) = calibrating._measure([trial], 2, float("inf"))
+    assert (sample.cpu_one_thread, sample.cpu_all_threads) == (1, kept)
+
+
 @pytest.mark.parametrize("dtype", timing.DTYPES)
 def test_every_example_is_timed_on_the_gpu(dtype):
     trials = [timing.Trial(hook, Maker(128, dtype)) for hook in timing.timed_hooks()]

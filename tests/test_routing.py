@@ -209,7 +209,7 @@ def test_spinning_blas_threads_count_against_an_ffts_workers(
 def square_that_the_gpu_just_wins():
     def is_close(a):
         cpu, gpu = predicted("numpy.matmul", a, a)
-        return 1.03 * gpu < cpu < 1.2 * gpu
+        return 1.02 * gpu < cpu < 1.1 * gpu
 
     return next(filter(is_close, (np.ones((n, n)) for n in range(300, 1500, 10))))
 
@@ -241,6 +241,13 @@ def test_spinning_blas_threads_do_not_hold_back_a_clear_win(simulate, monkeypatc
     monkeypatch.setattr(machine, "cores", lambda: 16)
     small, large = np.ones((150, 150)), np.ones((2000, 2000))
     assert routes(lambda: (small @ small, large @ large))[-1] == "gpu"
+
+
+@pytest.mark.parametrize("side", [110, 160, 220])
+def test_each_solve_of_a_stack_pays_for_its_threads(side):
+    a, b = np.ones((7, side, side)), np.ones((7, side, 8))
+    stack, member = (predicted("numpy.linalg.solve", a[i], b[i])[0] for i in (..., 0))
+    assert stack > 0.7 * 7 * member
 
 
 def test_routes_for_vectors_ignore_threads_and_layout(simulate, monkeypatch):

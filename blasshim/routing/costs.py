@@ -38,6 +38,8 @@ _CARD_BYTES_PER_SECOND = 2e12
 _PARALLEL_ELEMENTS = 2e6
 # Below about this side, a factorisation's panels cost more than its updates.
 _PANEL = 30
+# From this many elements OpenBLAS factors a matrix on every thread, and they meet at each panel.
+_THREADED_ELEMENTS = 10_000
 # The shipped timings weigh as much as this many of a machine's own, of which one may be a fluke.
 _SHIPPED_WEIGHT = 2
 
@@ -104,7 +106,9 @@ def _cpu_terms(rates: Rates, load: Load) -> tuple[list[float], list[float]]:
     each = (2e-7 if op in _PRODUCTS else 2e-6) / _pace(rates, rates.cpu_double)
     shared = [3e-5, members * parts * each, moved / rates.host_bytes]
     threaded = [arithmetic / 8, panels, 0, 0] if members == 1 else [0, 0, arithmetic / 2, panels]
-    return [*shared, arithmetic, panels], [*shared, *threaded]
+    is_threaded = op not in TRANSFORMS and dims[0] * dims[1] >= _THREADED_ELEMENTS
+    meeting = is_threaded * members * min(dims[:2]) * 1e-6  # which faster cores do not shorten
+    return [*shared, arithmetic, panels], [*shared, *threaded, meeting]
 
 
 def _terms(rates: Rates, load: Load) -> list[list[float]]:

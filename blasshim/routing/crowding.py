@@ -12,7 +12,8 @@ from blasshim.routing.costs import CostModel
 
 _SPINNING_SECONDS = 0.1
 # The share that the GPU's route takes longer, since its copies and launches need a core too.
-_GPU_DELAY = 0.25
+# It is about midway between hosts, which range from a fiftieth to a quarter.
+_GPU_DELAY = 0.12
 
 
 def is_crowded(workers: int | None) -> bool:
