@@ -84,10 +84,10 @@ def test_a_call_just_below_the_crossover_does_not_hold_back_one_above(offloaded)
         return np.ones((n, n)) @ np.ones((n, n))
 
     with blasshim.profile() as p:
-        for n in range(200, 700, 3):
+        for n in range(200, 900, 4):
             product(n)
     offloaded.clear()
-    for n in range(200, 700, 3):
+    for n in range(200, 900, 4):
         product(n)
     assert 0 < len(offloaded) == [call.route for call in p.calls].count("gpu") < len(p.calls)
 
