@@ -1,5 +1,7 @@
 """Verdicts for the CPU spare later calls the handler, and only calls that they are right for."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.fft
@@ -80,8 +82,11 @@ def test_each_length_of_a_transform_is_judged_anew(axis, simulate, asked):
 
 
 def test_a_call_just_below_the_crossover_does_not_hold_back_one_above(offloaded):
+    values = itertools.count()
+
     def product(n):
-        return np.ones((n, n)) @ np.ones((n, n))
+        # Equal values at a reused address would look like a reused operand, and change the route.
+        return np.full((n, n), next(values), float) @ np.full((n, n), next(values), float)
 
     with blasshim.profile() as p:
         for n in range(200, 900, 4):
