@@ -23,6 +23,8 @@ _LOWER = cublas.FillMode.LOWER
 _JACOBI_SIZE = 32
 # xsyev_batched takes about 1 MiB of workspace per member, however small.
 _SYEV_BATCH = 512
+# Beyond these sides, by precision, xsyev_batched takes at least as long as a loop over six members.
+_SYEV_SIDES = {"f": 256, "d": 128}
 _PINNED_BYTES = 2 << 20
 
 # Each thread follows one row back through the swaps.
@@ -210,7 +212,8 @@ class Solver(Blas):
         v, w = column_major(a), cupy.empty((count, n), a.dtype.char.lower())
         info = cupy.zeros(count, np.int32)
         jacobi = count > 1 and n <= _JACOBI_SIZE
-        most = max(1, min(_SYEV_BATCH, 2**27 // n**2))
+        is_looped = count < 6 and n > _SYEV_SIDES[w.dtype.char]
+        most = 1 if is_looped else max(1, min(_SYEV_BATCH, 2**27 // n**2))
         for part in batches(count) if jacobi else batches(count, most):
             members, head = len(w[part]), (int(vectors), _LOWER, n)
             arguments = (*head, *_typed(v[part]), n, *_typed(w[part]), DATA_TYPE[a.dtype.char])
