@@ -23,8 +23,9 @@ _LOWER = cublas.FillMode.LOWER
 _JACOBI_SIZE = 32
 # xsyev_batched takes about 1 MiB of workspace per member, however small.
 _SYEV_BATCH = 512
-# Beyond these sides, by precision, xsyev_batched takes at least as long as a loop over six members.
+# Beyond these sides, by precision, xsyev_batched takes as long as four to eight single calls.
 _SYEV_SIDES = {"f": 256, "d": 128}
+_SYEV_FEWEST = 6
 _PINNED_BYTES = 2 << 20
 
 # Each thread follows one row back through the swaps.
@@ -212,7 +213,7 @@ class Solver(Blas):
         v, w = column_major(a), cupy.empty((count, n), a.dtype.char.lower())
         info = cupy.zeros(count, np.int32)
         jacobi = count > 1 and n <= _JACOBI_SIZE
-        is_looped = count < 6 and n > _SYEV_SIDES[w.dtype.char]
+        is_looped = count < _SYEV_FEWEST and n > _SYEV_SIDES[w.dtype.char]
         most = 1 if is_looped else max(1, min(_SYEV_BATCH, 2**27 // n**2))
         for part in batches(count) if jacobi else batches(count, most):
             members, head = len(w[part]), (int(vectors), _LOWER, n)
