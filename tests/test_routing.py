@@ -98,6 +98,38 @@ def test_threads_workers_primes_and_layout_enter_the_prediction():
     assert predicted("numpy.linalg.inv", strided) != predicted("numpy.linalg.inv", a)
 
 
+@pytest.mark.parametrize(
+    ("kernels", "threads", "columns", "is_shared"),
+    [
+        ("SkylakeX", 16, 250, False),
+        ("SkylakeX", 16, 260, True),
+        ("SkylakeX", 64, 1000, False),
+        ("Haswell", 16, 250, True),
+        ("Haswell", 64, 500, False),
+        ("", 64, 500, True),
+    ],
+)
+def test_a_gram_matrix_with_few_rows_for_each_thread_gets_only_one(
+    kernels, threads, columns, is_shared, monkeypatch
+):
+    monkeypatch.setattr(machine, "blas_kernels", lambda: kernels)
+    x = blank(2000, columns)
+    one, many = (predicted("numpy.matmul", x.T, x, threads=n)[0] for n in (1, threads))
+    assert many < one / 1.5 if is_shared else many == one
+
+
+@pytest.mark.parametrize(("dtype", "side"), [("float32", 80), ("complex128", 40)])
+def test_the_small_products_of_a_stack_get_one_thread(dtype, side, monkeypatch):
+    monkeypatch.setattr(machine, "blas_kernels", lambda: "Zen")
+
+    def speedups(a):
+        calls = [("numpy.matmul", a, a.copy()), ("numpy.linalg.matrix_power", a, 5)]
+        return [predicted(*call, threads=1)[0] / predicted(*call)[0] for call in calls]
+
+    assert speedups(blank(20, side, side, dtype=dtype)) == [1, 1]
+    assert min(speedups(blank(20, 3 * side, 3 * side, dtype=dtype))) > 1.5
+
+
 def test_short_transforms_cost_the_cpu_by_their_number_of_lines():
     signals, images = blank(1400, 16, dtype="complex64"), blank(1400, 4, 4, dtype="complex64")
     assert predicted("numpy.fft.fft2", images)[0] > 4 * predicted("numpy.fft.fft", signals)[0]

@@ -7,7 +7,7 @@ machine's own samples, if it has been calibrated in full, correct what is left.
 
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
-from math import exp, log
+from math import exp, log, sqrt
 from operator import mul
 
 import numpy as np
@@ -22,6 +22,7 @@ from blasshim.routing.calibration import (
     reference_samples,
 )
 from blasshim.routing.fitting import Interpolation, term_weights
+from blasshim.routing.openblas import usable_threads
 
 START_SECONDS = 0.6
 """Importing CuPy, making a context and loading the first kernels, with warm file caches."""
@@ -38,7 +39,7 @@ _CARD_BYTES_PER_SECOND = 2e12
 _PARALLEL_ELEMENTS = 2e6
 # Below about this side, a factorisation's panels cost more than its updates.
 _PANEL = 30
-# From this many elements OpenBLAS factors a matrix on every thread, and they meet at each panel.
+# From about this many elements OpenBLAS factors or multiplies on threads, which meet at each panel.
 _THREADED_ELEMENTS = 10_000
 # The shipped timings weigh as much as this many of a machine's own, of which one may be a fluke.
 _SHIPPED_WEIGHT = 2
@@ -55,8 +56,13 @@ def size_of(work: Work) -> float:
     return round((work.members * m * n * third) ** (1 / 3), 6)
 
 
+def _copy_rate(rates: Rates) -> float:
+    """Halfway to the shipped host's: one host probes at 7 or 13 GB/s, and its calls do not vary."""
+    return sqrt(rates.host_bytes * reference().rates.host_bytes)
+
+
 def transfer_seconds(rates: Rates, size: int, bus_rate: float) -> float:
-    return min(size / min(rates.host_bytes, bus_rate), _LANES_SECONDS + size / bus_rate)
+    return min(size / min(_copy_rate(rates), bus_rate), _LANES_SECONDS + size / bus_rate)
 
 
 def bus_rate(size: int, seconds: float) -> float:
@@ -66,7 +72,7 @@ def bus_rate(size: int, seconds: float) -> float:
 
 def _pace(rates: Rates, peak: float) -> float:
     """The speed of code that is bound by neither arithmetic nor memory alone. A Xeon's is one."""
-    return float((peak / 35e9) ** 0.4 * (rates.host_bytes / 7e9) ** 0.45)
+    return float((peak / 35e9) ** 0.4 * (_copy_rate(rates) / 7e9) ** 0.45)
 
 
 def _gpu_terms(rates: Rates, load: Load, uploaded: int) -> list[float]:
@@ -100,11 +106,11 @@ def _cpu_terms(rates: Rates, load: Load) -> tuple[list[float], list[float]]:
     if op in _REDUCTIONS:
         arithmetic = mixed
     if op == "matvec":  # which reads its matrix once, on every thread
-        reading = load.uploaded / rates.host_bytes
+        reading = load.uploaded / _copy_rate(rates)
         return [3e-5, reading / 2, arithmetic], [3e-5, reading / 16, arithmetic / 8]
     moved = load.uploaded * (3 if load.layout == "strided" else 1) + load.downloaded
     each = (2e-7 if op in _PRODUCTS else 2e-6) / _pace(rates, rates.cpu_double)
-    shared = [3e-5, members * parts * each, moved / rates.host_bytes]
+    shared = [3e-5, members * parts * each, moved / _copy_rate(rates)]
     threaded = [arithmetic / 8, panels, 0, 0] if members == 1 else [0, 0, arithmetic / 2, panels]
     is_threaded = op not in TRANSFORMS and dims[0] * dims[1] >= _THREADED_ELEMENTS
     meeting = is_threaded * members * min(dims[:2]) * 1e-6  # which faster cores do not shorten
@@ -201,15 +207,18 @@ class CostModel:
         self.share_without_upload = lru_cache(maxsize=4096)(self._share_without_upload)
 
     def _fit_own_misses(self, op: str, library: str) -> Interpolation | None:
-        samples, threads = _alike(self._samples, op, library), (1, self.rates.threads)
-        loads = (sample.load for sample in samples)
-        predicted = [_shipped(op, x.library).seconds(self.rates, x, threads) for x in loads]
+        samples, rates = _alike(self._samples, op, library), self.rates
+        predicted = [
+            _shipped(op, x.library).seconds(rates, x, (1, usable_threads(x, rates.threads)))
+            for x in (sample.load for sample in samples)
+        ]
         trust = len(samples) / (len(samples) + _SHIPPED_WEIGHT)
         # The shipped samples have explained most of what depends on shape, which leaves more noise.
         return _misses(samples, predicted, noise=2, trust=trust) if samples else None
 
     def _seconds(self, load: Load, threads: int) -> tuple[float, float]:
         """The CPU's and the GPU's."""
+        threads = usable_threads(load, threads)
         with np.errstate(all="ignore"):
             cpu, gpu = _shipped(load.work.op, load.library).seconds(self.rates, load, [threads])
             if misses := self._own_misses(load.work.op, load.library):

@@ -25,6 +25,12 @@ def blas_threads() -> int:
     return int(libraries[0].num_threads or 1) if libraries else 1
 
 
+def blas_kernels() -> str:
+    """The set that OpenBLAS chose for this processor, such as "Haswell"."""
+    libraries = blas_libraries()
+    return str(getattr(libraries[0], "architecture", "")) if libraries else ""
+
+
 def cores() -> int:
     return len(os.sched_getaffinity(0))
 
