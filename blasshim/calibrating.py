@@ -10,6 +10,7 @@ import numpy as np
 from blasshim import _gate, settings, timing
 from blasshim.device import startup
 from blasshim.hooks.registry import Hook
+from blasshim.precompiling import precompile
 from blasshim.report import remedies
 from blasshim.report.crossovers import Crossovers, crossovers
 from blasshim.report.doctor import start_on_request
@@ -29,6 +30,8 @@ _NEAR_SECONDS = 8e-3
 _CLOSE = 2.2
 # The share of the whole time that goes to one large call of each function.
 _LARGE_SHARE = 0.15
+# The most of it that goes to compiling kernels ahead.
+_COMPILING_SHARE = 0.35
 
 
 def _best_seconds(trial: Trial) -> float:
@@ -116,6 +119,7 @@ def calibrate(seconds: float, progress: Callable[[float], None]) -> Crossovers:
         device = start_on_request()
     except startup.Unavailable as error:
         raise RuntimeError(f"there is no GPU to calibrate: {error}. {remedies.for_gpu()}") from None
+    precompile(seconds * _COMPILING_SHARE)
     measured = Calibration(machine.description(), measure_rates(device))
     model.use(measured)
     for count, trials in enumerate(_rounds(seconds, model.current()), 1):

@@ -82,6 +82,11 @@ def timed_hooks() -> list[Hook]:
     return [hook for hook in hooks.values() if hook.example and not hook.problem]
 
 
+def trial_of(hook: Hook, maker: Maker) -> Trial:
+    """Not every library batches lstsq."""
+    return Trial(hook, maker.single() if hook.op == "lstsq" else maker)
+
+
 def thread_pool(hook: Hook) -> str:
     """NumPy's BLAS, SciPy's BLAS and SciPy's FFT each have their own threads."""
     return f"{hook.library} fft" if ".fft." in hook.name else hook.library
@@ -100,8 +105,7 @@ def draw(
     maker = Maker(
         SMALLEST, dtype, form, stretch, random.choice("CCF"), pattern, random.random() < 0.6
     )
-    # Not every library batches lstsq.
-    trial = Trial(hook, maker.single() if hook.op == "lstsq" else maker)
+    trial = trial_of(hook, maker)
 
     def is_beyond(trial: Trial) -> bool:
         cpu, gpu = trial.predicted(model, threads)

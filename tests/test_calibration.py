@@ -1,6 +1,7 @@
 """The stored calibration, and the commands that make and show it."""
 
 import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
@@ -9,7 +10,7 @@ from random import Random
 import pytest
 
 import blasshim
-from blasshim import calibrating, timing
+from blasshim import calibrating, precompiling, timing
 from blasshim.routing import calibration, machine, overrides, store
 from blasshim.routing.costs import CostModel
 from blasshim.routing.examples import FORMS, Maker
@@ -155,6 +156,26 @@ def test_no_reader_declines_the_smallest_trial_of_any_form(form, stretch):
     for hook, dtype in product(timing.timed_hooks(), timing.DTYPES):
         maker = Maker(timing.SMALLEST, dtype, form, stretch)
         assert timing.Trial(hook, maker).load().uploaded > 0
+
+
+@pytest.mark.parametrize("library", ["numpy", "scipy"])
+def test_a_compiling_worker_runs_every_operation_of_its_library_on_the_gpu(library):
+    with blasshim.profile() as p:
+        precompiling.run_examples(library, "float32")
+    expected = {hook.op for hook in timing.timed_hooks() if hook.library == library}
+    assert {call.op for call in p.calls if call.route == "gpu"} >= expected
+
+
+def test_compiling_workers_share_the_libraries_and_dtypes(tmp_path, monkeypatch):
+    (python := tmp_path / "python").write_text(f'#!/bin/sh\necho "$@" >> {tmp_path}/log; exit 1\n')
+    python.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(python))
+    precompiling.precompile(0)
+    precompiling.precompile(100)
+    commands = [line.split() for line in (tmp_path / "log").read_text().splitlines()]
+    assert len(commands) == len({tuple(words[-2:]) for words in commands}) == 8
+    monkeypatch.undo()
+    assert programs.python(*min(commands)).stdout == ""
 
 
 def test_calibrate_without_a_gpu_says_what_to_install():
